@@ -1,0 +1,64 @@
+"""Fixtures that run a test on every backend."""
+
+import os
+from pathlib import Path
+
+import array_api_strict
+import pytest
+from hypothesis import settings
+
+import xpmlp
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail, not skip, without a GPU")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_environment(tmp_path_factory):
+    """Keep the developer's settings out of the tests, and the tests out of their kernel cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("XPMLP_BACKEND", raising=False)
+        patch.setenv("XPMLP_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
+        yield
+
+
+@pytest.fixture
+def gpu(request):
+    try:
+        return xpmlp.get_backend("cupy")
+    except xpmlp.BackendError as error:
+        (pytest.fail if request.config.getoption("--require-gpu") else pytest.skip)(str(error))
+
+
+def _backend(name, request):
+    if name == "strict":
+        # Arrays on this device refuse to turn into NumPy's, so a stray trip to the host fails.
+        like = array_api_strict.empty(0, device=array_api_strict.Device("device1"))
+        return xpmlp.get_backend(array_api_strict, like)
+    return request.getfixturevalue("gpu") if name == "cupy" else xpmlp.get_backend(name)
+
+
+@pytest.fixture(params=["numpy", "strict", "cupy"])
+def backend(request):
+    return _backend(request.param, request)
+
+
+@pytest.fixture(params=["numpy-reference", "strict-reference", "cupy-reference", "numpy-compiled"])
+def where(request):
+    """The `backend` and `engine` arguments of `MLP`, for each pair that exists."""
+    name, engine = request.param.split("-")
+    if engine == "compiled":
+        pytest.importorskip("llvmlite")
+    return {"backend": _backend(name, request), "engine": engine}
+
+
+@pytest.fixture(scope="session")
+def data_folder():
+    folder = Path(os.environ.get("XPMLP_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("needs the real data sets: set XPMLP_DATA to their folder")
+    return folder

@@ -1,0 +1,151 @@
+"""Choosing where arrays live, and moving them there."""
+
+import os
+import re
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import array_api_compat as compat
+import numpy as np
+
+from xpmlp.arrays import Array, Namespace
+
+DLPACK_CPU, DLPACK_CUDA = 1, 2
+INSTALL_CUPY = (
+    'In xpmlp\'s source folder, run `pip install ".[cuda13]"` (or `".[cuda12]"` for a CUDA 12 '
+    'driver), or pass backend="numpy".'
+)
+
+
+class BackendError(RuntimeError):
+    """A backend that was asked for cannot be used."""
+
+
+@dataclass(frozen=True)
+class Backend:
+    """An array library, `xp`, and one of its devices."""
+
+    name: str
+    xp: Namespace
+    device: Any = None
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.name.startswith("cupy")
+
+    def active(self) -> AbstractContextManager[Any]:
+        """The context to compute in: CuPy works on its current card, wherever the arrays are."""
+        return self.xp.cuda.Device(self.device.id) if self.on_gpu else nullcontext()
+
+    def asarray(self, array: Array, dtype: str | None = None) -> Array:
+        """`array` on this backend. It is copied only if it must be."""
+        xp = self.xp
+        with self.active():
+            if xp is np:
+                array = to_numpy(array)
+            elif library_of(array).xp is xp:
+                array = compat.to_device(array, self.device)
+            elif _dlpack_device(array)[0] == DLPACK_CUDA and self.on_gpu:
+                array = xp.asarray(xp.from_dlpack(_detached(array)), device=self.device)
+            else:
+                array = xp.asarray(to_numpy(array), device=self.device, copy=True)
+            return array if dtype is None else xp.astype(array, getattr(xp, dtype), copy=False)
+
+
+NUMPY = Backend("numpy", np)
+BackendChoice: TypeAlias = str | ModuleType | Backend
+
+
+def get_backend(backend: BackendChoice = "auto", like: Array = None) -> Backend:
+    """Resolve `"auto"`, `"numpy"`, `"cupy"`, `"cupy:1"` or an Array API module.
+
+    `"auto"` obeys `XPMLP_BACKEND` if that is set, and otherwise computes where the array `like`
+    is. A backend asked for by name never falls back: it raises `BackendError`.
+
+    >>> get_backend("numpy").name
+    'numpy'
+    """
+    if isinstance(backend, Backend):
+        return backend
+    if isinstance(backend, ModuleType) and hasattr(backend, "asarray"):
+        chosen = _from_module(backend)
+        return library_of(like) if library_of(like).xp is chosen.xp else chosen
+    source = "backend"
+    if backend == "auto":
+        source, backend = "XPMLP_BACKEND", os.environ.get("XPMLP_BACKEND") or "auto"
+    if backend == "auto":
+        return _beside(like)
+    if backend == "numpy":
+        return NUMPY
+    if isinstance(backend, str) and (match := re.fullmatch(r"cupy(?::(\d+))?", backend)):
+        return _cupy(int(match[1]) if match[1] else _card_of(like))
+    raise ValueError(
+        f"{source}={backend!r} is unknown. "
+        'Use "auto", "numpy", "cupy", a card such as "cupy:1", or an Array API module.'
+    )
+
+
+def library_of(array: Array) -> Backend:
+    """The library and device that `array` belongs to. Lists and data frames count as NumPy's."""
+    if isinstance(array, np.ndarray | np.generic) or not compat.is_array_api_obj(array):
+        return NUMPY
+    xp, device = compat.array_namespace(array), compat.device(array)
+    if compat.is_cupy_array(array):
+        return Backend(f"cupy:{device.id}", xp, device)
+    return Backend(xp.__name__.removeprefix("array_api_compat."), xp, device)
+
+
+def to_numpy(array: Array) -> Array:
+    """`array` as a NumPy array, which shares its memory if that is on the host."""
+    if library_of(array) is NUMPY:
+        return np.asarray(array)
+    if compat.is_cupy_array(array):
+        return array.get()
+    return np.from_dlpack(_detached(array), device="cpu")
+
+
+def _beside(array: Array) -> Backend:
+    """The backend that can use `array` where it is."""
+    if not (compat.is_torch_array(array) or compat.is_jax_array(array)):
+        return library_of(array)
+    card = _card_of(array)
+    return NUMPY if card is None else _cupy(card)
+
+
+def _from_module(module: ModuleType) -> Backend:
+    name = module.__name__.removeprefix("array_api_compat.")
+    return _cupy(None) if name == "cupy" else library_of(module.asarray(0))
+
+
+def _cupy(card: int | None) -> Backend:
+    try:
+        import cupy
+    except ImportError as error:
+        raise BackendError(f"CuPy cannot be imported ({error}). {INSTALL_CUPY}") from error
+    try:
+        count = cupy.cuda.runtime.getDeviceCount()
+        if card is not None and card >= count:
+            raise ValueError(f'backend="cupy:{card}" names no card: there are {count}, from 0 up.')
+        with cupy.cuda.Device(card):
+            return library_of(cupy.empty(0))
+    except RuntimeError as error:
+        raise BackendError(
+            f"CuPy is installed but finds no usable GPU ({error}). Check that `nvidia-smi` lists "
+            f"one and that CuPy's build matches its driver. {INSTALL_CUPY}"
+        ) from error
+
+
+def _card_of(array: Array) -> int | None:
+    kind, index = _dlpack_device(array)
+    return int(index) if kind == DLPACK_CUDA else None
+
+
+def _dlpack_device(array: Array) -> tuple[int, int]:
+    return array.__dlpack_device__() if hasattr(array, "__dlpack_device__") else (DLPACK_CPU, 0)
+
+
+def _detached(array: Array) -> Array:
+    """PyTorch will not share a tensor that autograd is recording."""
+    return array.detach() if compat.is_torch_array(array) else array

@@ -1,0 +1,73 @@
+"""What an engine does: it runs a pure function over batch after batch of rows."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from xpmlp.arrays import Array, Arrays, Namespace
+
+
+class Batch(Protocol):
+    """Which rows a step is for."""
+
+    @property
+    def positions(self) -> Array:
+        """Consecutive row numbers: int64, of shape (rows,)."""
+
+    @property
+    def sweep(self) -> Array:
+        """How many times the run has been through all the rows: an int64 scalar."""
+
+    def rows_of(self, data: Array) -> Array:
+        """The rows of `data` at `positions`."""
+
+
+class Program(Protocol):
+    """One step, as a pure and hashable function. Equal programs must compute the same.
+
+    It gets the job's data and state by name. Each array it returns is one of three things:
+    the next value of the state with that name, a scalar to log, or a result with a row for each
+    row of the batch.
+    """
+
+    def __call__(self, values: Arrays, batch: Batch, *, xp: Namespace) -> Arrays: ...
+
+
+@dataclass(frozen=True)
+class Job:
+    """A program and what to run it on. No engine writes into these arrays."""
+
+    program: Program
+    data: Arrays
+    """Matrices of `n_rows` rows, which are read where they lie."""
+    state: Arrays
+    """Arrays of up to two dimensions, which an engine may copy into a layout of its own."""
+    n_rows: int
+    batch_size: int
+
+    @property
+    def steps_per_sweep(self) -> int:
+        return -(-self.n_rows // self.batch_size)
+
+
+class Run(Protocol):
+    """A job in progress. After the last batch, which may be short, it starts at row 0 again."""
+
+    @property
+    def steps(self) -> int:
+        """How many steps are done. If Ctrl-C ends `advance`, no step is left half done."""
+
+    def advance(self, steps: int) -> Arrays:
+        """Take more steps, and return each logged scalar as a NumPy array with one entry a step."""
+
+    def state(self) -> Arrays:
+        """The current state, in arrays that the run will not touch again."""
+
+    def results(self) -> Arrays:
+        """The row results of the whole data, once a sweep is complete."""
+
+
+class Engine(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def start(self, job: Job) -> Run: ...

@@ -1,0 +1,285 @@
+"""Activations: `y = g(z)` going forward, and `dz` from `dy` coming back."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+from xpmlp.arrays import Array, Namespace
+from xpmlp.maths.settings import check_field
+
+
+class Activation(ABC):
+    """A function of a batch `z` of shape (rows, units), with its hand-derived derivative."""
+
+    init: ClassVar[str] = "glorot"
+    """How the weights that feed it are drawn, unless the model says otherwise."""
+
+    @abstractmethod
+    def forward(self, z: Array, *, xp: Namespace) -> Array:
+        """y = g(z)"""
+
+    @abstractmethod
+    def backward(self, dy: Array, z: Array, y: Array, *, xp: Namespace) -> Array:
+        """dz = ∂L/∂z, from dy = ∂L/∂y."""
+
+
+def sigmoid(z: Array, *, xp: Namespace) -> Array:
+    """1 / (1 + exp(-z)), arranged so that exp never overflows."""
+    e = xp.exp(-xp.abs(z))
+    return xp.where(z >= 0, 1.0, e) / (1 + e)
+
+
+def softplus(z: Array, *, xp: Namespace) -> Array:
+    """log(1 + exp(z)), arranged so that exp never overflows."""
+    return xp.maximum(z, 0.0) + xp.log1p(xp.exp(-xp.abs(z)))
+
+
+def log_softmax(z: Array, *, xp: Namespace) -> Array:
+    """z - log(sum(exp(z))) along each row, which stays finite where softmax rounds to zero."""
+    shifted = z - xp.max(z, axis=1, keepdims=True)
+    return shifted - xp.log(xp.sum(xp.exp(shifted), axis=1, keepdims=True))
+
+
+@dataclass(frozen=True)
+class Identity(Activation):
+    """No activation.
+
+    forward    y  = z
+    backward   dz = dy
+    """
+
+    def forward(self, z: Array, *, xp: Namespace) -> Array:
+        return z
+
+    def backward(self, dy: Array, z: Array, y: Array, *, xp: Namespace) -> Array:
+        return dy
+
+
+@dataclass(frozen=True)
+class ReLU(Activation):
+    """The rectifier. Its slope at zero is taken to be 0.
+
+    forward    y  = max(z, 0)
+    backward   dz = dy where z > 0, else 0
+    """
+
+    init = "he"
+
+    def forward(self, z: Array, *, xp: Namespace) -> Array:
+        return xp.maximum(z, 0.0)
+
+    def backward(self, dy: Array, z: Array, y: Array, *, xp: Namespace) -> Array:
+        # y > 0 exactly where z > 0, and the next layer needs y anyway, so z need not be kept.
+        return xp.where(y > 0, dy, 0.0)
+
+
+@dataclass(frozen=True)
+class LeakyReLU(Activation):
+    """A rectifier that lets a little through below zero.
+
+    forward    y  = z  where z > 0, else slope * z
+    backward   dz = dy where z > 0, else slope * dy
+    """
+
+    slope: float = 0.01
+    init = "he"
+
+    def __post_init__(self) -> None:
+        check_field(self, "slope")
+
+    def forward(self, z: Array, *, xp: Namespace) -> Array:
+        return xp.where(z > 0, z, self.slope * z)
+
+    def backward(self, dy: Array, z: Array, y: Array, *, xp: Namespace) -> Array:
+        return xp.where(y > 0, dy, self.slope * dy)
+
+
+@dataclass(frozen=True)
+class Sigmoid(Activation):
+    """The logistic function: each unit is a probability of its own.
+
+    forward    y  = 1 / (1 + exp(-z))
+    backward   dz = dy * y * (1 - y)
+    """
+
+    def forward(self, z: Array, *, xp: Namespace) -> Array:
+        return sigmoid(z, xp=xp)
+
+    def backward(self, dy: Array, z: Array, y: Array, *, xp: Namespace) -> Array:
+        return dy * y * (1 - y)
+
+
+@dataclass(frozen=True)
+class Tanh(Activation):
+    """The hyperbolic tangent.
+
+    forward    y  = tanh(z)
+    backward   dz = dy * (1 - y²)
+    """
+
+    def forward(self, z: Array, *, xp: Namespace) -> Array:
+        return xp.tanh(z)
+
+    def backward(self, dy: Array, z: Array, y: Array, *, xp: Namespace) -> Array:
+        return dy * (1 - y * y)
+
+
+@dataclass(frozen=True)
+class Softmax(Activation):
+    """Each row becomes one probability distribution. The sums run along the row.
+
+    forward    y  = exp(z) / sum(exp(z))
+    backward   dz = y * (dy - sum(dy * y))
+    """
+
+    def forward(self, z: Array, *, xp: Namespace) -> Array:
+        # The shift cancels in the ratio, and keeps exp from overflowing.
+        e = xp.exp(z - xp.max(z, axis=1, keepdims=True))
+        return e / xp.sum(e, axis=1, keepdims=True)
+
+    def backward(self, dy: Array, z: Array, y: Array, *, xp: Namespace) -> Array:
+        return y * (dy - xp.sum(dy * y, axis=1, keepdims=True))
+
+
+@dataclass(frozen=True)
+class GELU(Activation):
+    """The Gaussian error linear unit, in its tanh form: the Array API has no erf.
+
+    forward    y  = z (1 + t) / 2,   where t = tanh(u) and u = C (z + K z³)
+    backward   dz = dy * ((1 + t) + z (1 - t²) u') / 2,   where u' = C (1 + 3 K z²)
+    """
+
+    init = "he"
+    C = math.sqrt(2 / math.pi)
+    K = 0.044715
+
+    def forward(self, z: Array, *, xp: Namespace) -> Array:
+        return z * (1 + self._t(z, xp)) * 0.5
+
+    def backward(self, dy: Array, z: Array, y: Array, *, xp: Namespace) -> Array:
+        t = self._t(z, xp)
+        du = self.C * (1 + 3 * self.K * z * z)
+        return dy * ((1 + t) + z * (1 - t * t) * du) * 0.5
+
+    def _t(self, z: Array, xp: Namespace) -> Array:
+        return xp.tanh(self.C * (z + self.K * z * z * z))
+
+
+@dataclass(frozen=True)
+class SiLU(Activation):
+    """The sigmoid linear unit, also called swish.
+
+    forward    y  = z * s,   where s = sigmoid(z)
+    backward   dz = dy * (s + y (1 - s))
+    """
+
+    init = "he"
+
+    def forward(self, z: Array, *, xp: Namespace) -> Array:
+        return z * sigmoid(z, xp=xp)
+
+    def backward(self, dy: Array, z: Array, y: Array, *, xp: Namespace) -> Array:
+        s = sigmoid(z, xp=xp)
+        return dy * (s + y * (1 - s))
+
+
+@dataclass(frozen=True)
+class ELU(Activation):
+    """The exponential linear unit. SELU is this with the constants that keep variance at 1.
+
+    forward    y  = scale * z  where z > 0, else scale * alpha * (exp(z) - 1)
+    backward   dz = scale * dy where z > 0, else dy * (y + scale * alpha)
+    """
+
+    alpha: float = 1.0
+    scale: float = 1.0
+    init = "he"
+
+    def __post_init__(self) -> None:
+        check_field(self, "alpha")
+        check_field(self, "scale", strict=True)
+
+    def forward(self, z: Array, *, xp: Namespace) -> Array:
+        # `where` computes both sides, so the minimum keeps the unused one from overflowing.
+        return self.scale * xp.where(z > 0, z, self.alpha * xp.expm1(xp.minimum(z, 0.0)))
+
+    def backward(self, dy: Array, z: Array, y: Array, *, xp: Namespace) -> Array:
+        return dy * xp.where(y > 0, self.scale, y + self.scale * self.alpha)
+
+
+@dataclass(frozen=True)
+class SELU(ELU):
+    """The scaled exponential linear unit (Klambauer et al., 2017)."""
+
+    alpha: float = 1.6732632423543772
+    scale: float = 1.0507009873554805
+    init = "lecun"
+
+
+@dataclass(frozen=True)
+class Softplus(Activation):
+    """A smooth ramp.
+
+    forward    y  = log(1 + exp(z))
+    backward   dz = dy * sigmoid(z) = dy * (1 - exp(-y))
+    """
+
+    init = "he"
+
+    def forward(self, z: Array, *, xp: Namespace) -> Array:
+        return softplus(z, xp=xp)
+
+    def backward(self, dy: Array, z: Array, y: Array, *, xp: Namespace) -> Array:
+        # Written as 1 - exp(-y), the slope would round to zero for tiny y.
+        return dy * -xp.expm1(-y)
+
+
+@dataclass(frozen=True)
+class Mish(Activation):
+    """A smooth rectifier that dips below zero.
+
+    forward    y  = z * t,   where t = tanh(softplus(z))
+    backward   dz = dy * (t + z (1 - t²) sigmoid(z))
+    """
+
+    init = "he"
+
+    def forward(self, z: Array, *, xp: Namespace) -> Array:
+        return z * xp.tanh(softplus(z, xp=xp))
+
+    def backward(self, dy: Array, z: Array, y: Array, *, xp: Namespace) -> Array:
+        t = xp.tanh(softplus(z, xp=xp))
+        return dy * (t + z * (1 - t * t) * sigmoid(z, xp=xp))
+
+
+@dataclass(frozen=True)
+class Exp(Activation):
+    """The exponential: an output layer for rates and counts.
+
+    forward    y  = exp(z)
+    backward   dz = dy * y
+    """
+
+    def forward(self, z: Array, *, xp: Namespace) -> Array:
+        return xp.exp(z)
+
+    def backward(self, dy: Array, z: Array, y: Array, *, xp: Namespace) -> Array:
+        return dy * y
+
+
+ACTIVATIONS: dict[str, Activation] = {
+    "identity": Identity(),
+    "relu": ReLU(),
+    "leaky_relu": LeakyReLU(),
+    "sigmoid": Sigmoid(),
+    "tanh": Tanh(),
+    "softmax": Softmax(),
+    "gelu": GELU(),
+    "silu": SiLU(),
+    "elu": ELU(),
+    "selu": SELU(),
+    "softplus": Softplus(),
+    "mish": Mish(),
+    "exp": Exp(),
+}

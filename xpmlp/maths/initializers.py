@@ -1,0 +1,45 @@
+"""Starting values. NumPy draws them on the host, so one seed means the same on every backend."""
+
+import math
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from xpmlp.arrays import Array
+
+Shape: TypeAlias = tuple[int, ...]
+Initializer: TypeAlias = "Callable[[np.random.Generator, Shape], Array]"
+
+
+def he(rng: "np.random.Generator", shape: Shape) -> Array:
+    """Normal with variance 2 / inputs: a rectifier passes on half of what it is given."""
+    return rng.normal(0.0, math.sqrt(2 / shape[0]), shape)
+
+
+def lecun(rng: "np.random.Generator", shape: Shape) -> Array:
+    """Normal with variance 1 / inputs, which SELU's constants assume."""
+    return rng.normal(0.0, math.sqrt(1 / shape[0]), shape)
+
+
+def glorot(rng: "np.random.Generator", shape: Shape) -> Array:
+    """Uniform with variance 2 / (inputs + outputs), a compromise between the two directions."""
+    bound = math.sqrt(6 / sum(shape))
+    return rng.uniform(-bound, bound, shape)
+
+
+def small_normal(rng: "np.random.Generator", shape: Shape) -> Array:
+    """Normal with standard deviation 0.01, whatever the layer's size."""
+    return rng.normal(0.0, 0.01, shape)
+
+
+def zeros(rng: "np.random.Generator", shape: Shape) -> Array:
+    return np.zeros(shape)
+
+
+INITIALIZERS: dict[str, Initializer] = {
+    "he": he,
+    "lecun": lecun,
+    "glorot": glorot,
+    "small_normal": small_normal,
+}

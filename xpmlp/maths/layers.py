@@ -1,0 +1,134 @@
+"""Layers: each passes a batch forward, and the gradient of the loss back.
+
+A layer holds no arrays. It names its parameters, and finds their values in the `Context`.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+
+from xpmlp.arrays import Array, Arrays, Namespace
+from xpmlp.maths.activations import Activation
+from xpmlp.maths.initializers import Initializer, Shape, zeros
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A named array of a layer, and how training treats it."""
+
+    name: str
+    shape: Shape
+    initializer: Initializer = field(default=zeros, compare=False)
+    rate: float = 1.0
+    """Multiplies the learning rate."""
+    decay: float = 1.0
+    """Multiplies the L2 penalty and weight decay."""
+    frozen: bool = False
+    """No optimizer changes it. Its layer still may, through `Forward.state`."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """What all the layers share during one pass."""
+
+    xp: Namespace
+    values: Arrays
+    training: bool = False
+
+
+@dataclass(frozen=True)
+class Forward:
+    """A layer's input and output, kept for the way back."""
+
+    x: Array
+    y: Array
+    inner: tuple["Forward", ...] = ()
+    state: Arrays = field(default_factory=dict)
+    """New values for untrained parameters, such as a running mean."""
+
+
+@dataclass(frozen=True)
+class Backward:
+    """The gradients of the loss with respect to a layer's input and its parameters."""
+
+    dx: Array
+    gradients: Arrays = field(default_factory=dict)
+    inner: tuple["Backward", ...] = ()
+
+
+class Layer(ABC):
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        return ()
+
+    @abstractmethod
+    def forward(self, x: Array, context: Context) -> Forward: ...
+
+    @abstractmethod
+    def backward(self, dy: Array, kept: Forward, context: Context, *, need_dx: bool) -> Backward:
+        """Unless `need_dx` is set, `dx` may be None: for a first layer it is as big as the data."""
+
+
+@dataclass(frozen=True)
+class Dense(Layer):
+    """Every input feeds every output. `w` is (inputs, outputs) and `b` is (outputs,).
+
+    forward    z  = x @ w + b
+    backward   dw = x.T @ dz      db = sum(dz, axis=0)      dx = dz @ w.T
+    """
+
+    w: Parameter
+    b: Parameter
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        return self.w, self.b
+
+    def forward(self, x: Array, context: Context) -> Forward:
+        w, b = context.values[self.w.name], context.values[self.b.name]
+        return Forward(x, x @ w + b)
+
+    def backward(self, dz: Array, kept: Forward, context: Context, *, need_dx: bool) -> Backward:
+        dw = kept.x.T @ dz
+        db = context.xp.sum(dz, axis=0)
+        dx = dz @ context.values[self.w.name].T if need_dx else None
+        return Backward(dx, {self.w.name: dw, self.b.name: db})
+
+
+@dataclass(frozen=True)
+class Activate(Layer):
+    """An activation, as a layer."""
+
+    activation: Activation
+
+    def forward(self, z: Array, context: Context) -> Forward:
+        return Forward(z, self.activation.forward(z, xp=context.xp))
+
+    def backward(self, dy: Array, kept: Forward, context: Context, *, need_dx: bool) -> Backward:
+        return Backward(self.activation.backward(dy, kept.x, kept.y, xp=context.xp))
+
+
+@dataclass(frozen=True)
+class Sequential(Layer):
+    """Layers one after another. Going back through them in reverse is the chain rule."""
+
+    layers: tuple[Layer, ...]
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        return tuple(parameter for layer in self.layers for parameter in layer.parameters)
+
+    def forward(self, x: Array, context: Context) -> Forward:
+        inner, y = [], x
+        for layer in self.layers:
+            inner.append(layer.forward(y, context))
+            y = inner[-1].y
+        state = {name: value for kept in inner for name, value in kept.state.items()}
+        return Forward(x, y, tuple(inner), state)
+
+    def backward(self, dy: Array, kept: Forward, context: Context, *, need_dx: bool) -> Backward:
+        inner: list[Backward] = []
+        for i, layer in reversed(list(enumerate(self.layers))):
+            inner.insert(0, layer.backward(dy, kept.inner[i], context, need_dx=need_dx or i > 0))
+            dy = inner[0].dx
+        gradients = {name: value for back in inner for name, value in back.gradients.items()}
+        return Backward(dy, gradients, tuple(inner))

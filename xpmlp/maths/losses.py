@@ -1,0 +1,153 @@
+"""Losses: how wrong each output `a` is for its target `y`, and the derivative `da`."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+from xpmlp.arrays import Array, Namespace
+from xpmlp.maths.activations import log_softmax, softplus
+from xpmlp.maths.settings import check_field
+
+TINY = 1e-30
+"""Stands in for an output that has rounded to zero, in a divisor or a logarithm."""
+
+
+class Loss(ABC):
+    """One term per output. A row's loss is the sum of its terms; a batch's is the mean of those.
+
+    `z` (the last layer's input to its activation), `a` and `y` all have shape (rows, outputs).
+    """
+
+    outputs: ClassVar[tuple[str, ...]] = ()
+    """The last activations that it is defined for, if not all.
+
+    The first is its canonical link: after that one, the chain rule collapses to dz = a - y.
+    """
+
+    targets: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
+    """The lowest and highest valid `y`."""
+
+    @abstractmethod
+    def forward(self, z: Array, a: Array, y: Array, *, xp: Namespace) -> Array:
+        """The terms."""
+
+    @abstractmethod
+    def backward(self, a: Array, y: Array, *, xp: Namespace) -> Array:
+        """The derivative of each term with respect to its `a`."""
+
+
+@dataclass(frozen=True)
+class BinaryCrossEntropy(Loss):
+    """For one yes-or-no label per output. Computed from z, so saturation does no harm.
+
+    forward    -y log(a) - (1 - y) log(1 - a) = softplus(z) - y z
+    backward   (a - y) / (a (1 - a))
+    """
+
+    outputs = ("sigmoid",)
+    targets = (0.0, 1.0)
+
+    def forward(self, z: Array, a: Array, y: Array, *, xp: Namespace) -> Array:
+        return softplus(z, xp=xp) - y * z
+
+    def backward(self, a: Array, y: Array, *, xp: Namespace) -> Array:
+        return (a - y) / xp.maximum(a * (1 - a), TINY)
+
+
+@dataclass(frozen=True)
+class CrossEntropy(Loss):
+    """For one class per row; each row of y sums to 1. Computed from z, like the binary form.
+
+    forward    -y log(a)
+    backward   -y / a
+    """
+
+    outputs = ("softmax",)
+    targets = (0.0, 1.0)
+
+    def forward(self, z: Array, a: Array, y: Array, *, xp: Namespace) -> Array:
+        return -y * log_softmax(z, xp=xp)
+
+    def backward(self, a: Array, y: Array, *, xp: Namespace) -> Array:
+        return -y / xp.maximum(a, TINY)
+
+
+@dataclass(frozen=True)
+class SquaredError(Loss):
+    """Least squares.
+
+    forward    (a - y)² / 2
+    backward   a - y
+    """
+
+    def forward(self, z: Array, a: Array, y: Array, *, xp: Namespace) -> Array:
+        return 0.5 * (a - y) * (a - y)
+
+    def backward(self, a: Array, y: Array, *, xp: Namespace) -> Array:
+        return a - y
+
+
+@dataclass(frozen=True)
+class AbsoluteError(Loss):
+    """Fits the median. Its slope at a = y is taken to be 0.
+
+    forward    |a - y|
+    backward   sign(a - y)
+    """
+
+    def forward(self, z: Array, a: Array, y: Array, *, xp: Namespace) -> Array:
+        return xp.abs(a - y)
+
+    def backward(self, a: Array, y: Array, *, xp: Namespace) -> Array:
+        # xp.sign makes CuPy wait for the GPU.
+        return xp.astype(a > y, a.dtype) - xp.astype(a < y, a.dtype)
+
+
+@dataclass(frozen=True)
+class Huber(Loss):
+    """Squared error within `delta` of the target, and a straight line beyond.
+
+    forward    c (a - y - c / 2),   where c is a - y clipped to ±delta
+    backward   c
+    """
+
+    delta: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_field(self, "delta", strict=True)
+
+    def forward(self, z: Array, a: Array, y: Array, *, xp: Namespace) -> Array:
+        c = self.backward(a, y, xp=xp)
+        return c * (a - y - 0.5 * c)
+
+    def backward(self, a: Array, y: Array, *, xp: Namespace) -> Array:
+        return xp.minimum(xp.maximum(a - y, -self.delta), self.delta)
+
+
+@dataclass(frozen=True)
+class Poisson(Loss):
+    """For counts `y` at the rate `a`: half the Poisson deviance, which is 0 where a = y.
+
+    forward    y log(y / a) - y + a
+    backward   1 - y / a
+    """
+
+    outputs = ("exp", "softplus")
+    targets = (0.0, math.inf)
+
+    def forward(self, z: Array, a: Array, y: Array, *, xp: Namespace) -> Array:
+        return y * (xp.log(xp.maximum(y, TINY)) - xp.log(xp.maximum(a, TINY))) - y + a
+
+    def backward(self, a: Array, y: Array, *, xp: Namespace) -> Array:
+        return 1 - y / xp.maximum(a, TINY)
+
+
+LOSSES: dict[str, Loss] = {
+    "binary_cross_entropy": BinaryCrossEntropy(),
+    "cross_entropy": CrossEntropy(),
+    "squared_error": SquaredError(),
+    "absolute_error": AbsoluteError(),
+    "huber": Huber(),
+    "poisson": Poisson(),
+}

@@ -1,0 +1,54 @@
+"""Checks on the names and numbers that configure a formula."""
+
+import math
+from collections.abc import Mapping
+from numbers import Integral, Real
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def look_up(argument: str, name: object, known: Mapping[str, T]) -> T:
+    if not isinstance(name, str) or name not in known:
+        raise ValueError(f"{argument}={name!r} is unknown. Use one of: {', '.join(known)}.")
+    return known[name]
+
+
+def formula(argument: str, choice: object, kind: type, known: Mapping[str, T]) -> T:
+    """A formula of the given `kind`, from its name or as the object itself."""
+    if not isinstance(choice, kind):
+        return look_up(argument, choice, known)
+    check_frozen(argument, choice)
+    return choice  # type: ignore[return-value]
+
+
+def check_frozen(argument: str, value: object) -> None:
+    """Compiled programs are remembered by the values of their formulas, which must not change."""
+    options = vars(type(value)).get("__dataclass_params__")
+    if not (options and options.frozen and options.eq):
+        raise TypeError(
+            f"{argument} is a {type(value).__name__}, whose settings could change after it is "
+            "compiled. Decorate the class with @dataclasses.dataclass(frozen=True)."
+        )
+
+
+def number(
+    argument: str, value: Any, low: float = 0.0, below: float = math.inf, *, strict: bool = False
+) -> float:
+    """`value` as a Python float, if `low <= value < below`. `strict` excludes `low` too."""
+    if not isinstance(value, Real) or not low <= float(value) < below or (strict and value == low):
+        wanted = f"above {low:g}" if strict else f"of {low:g} or more"
+        wanted += f" and below {below:g}" if below < math.inf else ""
+        raise ValueError(f"{argument}={value!r} is out of range. Pass a finite number {wanted}.")
+    return float(value)
+
+
+def check_field(owner: object, name: str, *bounds: float, strict: bool = False) -> None:
+    """Check a frozen dataclass's field. A NumPy float64 left in it would widen float32 arrays."""
+    object.__setattr__(owner, name, number(name, getattr(owner, name), *bounds, strict=strict))
+
+
+def count(argument: str, value: Any, low: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < low:
+        raise ValueError(f"{argument}={value!r} is not valid. Pass an integer of {low} or more.")
+    return int(value)

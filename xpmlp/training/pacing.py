@@ -1,0 +1,47 @@
+"""Driving a run in short calls, so that Python keeps control: progress shows and Ctrl-C works."""
+
+from collections.abc import Iterator
+from time import perf_counter
+
+import numpy as np
+
+from xpmlp.arrays import Arrays
+from xpmlp.engines.interface import Job, Run
+
+SECONDS_PER_CALL = 0.1
+MOST_STEPS_PER_CALL = 2**14
+
+
+class Pacer:
+    """Advances a run, learning as it goes how many steps take `SECONDS_PER_CALL`."""
+
+    def __init__(self, job: Job, run: Run) -> None:
+        self._job, self._run = job, run
+        self._stride = 1
+        self._loss_so_far = 0.0
+
+    def advance(self, sweeps: int) -> Iterator[Arrays]:
+        """Go on until `sweeps` sweeps are complete, yielding the logs of each call."""
+        while left := sweeps * self._job.steps_per_sweep - self._run.steps:
+            steps, began = min(self._stride, left), perf_counter()
+            logs = self._run.advance(steps)
+            rate = steps / max(perf_counter() - began, 1e-6)
+            self._stride = min(max(int(rate * SECONDS_PER_CALL), 1), MOST_STEPS_PER_CALL)
+            yield logs
+
+    def losses(self, sweeps: int) -> Iterator[tuple[float, list[float]]]:
+        """The same, yielding a call's mean loss and the loss of each sweep that it completed."""
+        job = self._job
+        for logs in self.advance(sweeps):
+            losses = logs["loss"].astype(np.float64)
+            done = self._run.steps
+            sweep, batch = np.divmod(np.arange(done - len(losses), done), job.steps_per_sweep)
+            rows = np.minimum(job.batch_size, job.n_rows - batch * job.batch_size)
+            totals = np.zeros(done // job.steps_per_sweep - sweep[0] + 1)
+            totals[0] = self._loss_so_far
+            with np.errstate(all="ignore"):
+                # This adds in order, so a sweep's loss does not depend on where calls ended.
+                np.add.at(totals, sweep - sweep[0], losses * (rows / job.n_rows))
+                latest = float(losses.mean())
+            *complete, self._loss_so_far = totals.tolist()
+            yield latest, complete
