@@ -1,0 +1,1 @@
+"""xpmlp beside scikit-learn, PyTorch and JAX. See `python -m benchmarks --help`."""

@@ -1,0 +1,78 @@
+"""Time xpmlp beside its peers. It fails if their losses differ, and never for being slow.
+
+python -m benchmarks                      everything on the CPU
+python -m benchmarks fit tiny mnist       one part, on two workloads
+python -m benchmarks drawn --seed 7       ten random shapes
+python -m benchmarks fit --alone          xpmlp only
+python -m benchmarks --gpu                training on a CUDA card
+"""
+
+import argparse
+import sys
+from importlib.metadata import version
+
+from benchmarks import contenders, prediction, startup, training, workloads
+from benchmarks.race import Race
+from xpmlp.machine import default_threads
+
+CPU_PARTS, GPU_PARTS = ("fit", "drawn", "predict", "startup"), ("fit",)
+PEERS = "sklearn", "torch", "jax", "numpy"
+
+
+def main() -> None:
+    parser = _parser()
+    options = parser.parse_intermixed_args()
+    fixed, drawn = workloads.GPU if options.gpu else workloads.CPU, workloads.drawn(options.seed)
+    parts = GPU_PARTS if options.gpu else CPU_PARTS
+    names = [w.name for w in (fixed if options.gpu else fixed + drawn)]
+    if unknown := set(options.only) - {*parts, *names}:
+        parser.error(f"unknown: {', '.join(sorted(unknown))}. Use {', '.join([*parts, *names])}.")
+    parts = set(parts) & set(options.only) or set(parts)
+    names = set(names) & set(options.only) or set(names)
+    fixed, drawn = ([w for w in group if w.name in names] for group in (fixed, drawn))
+
+    engine = options.engine or ("reference" if options.gpu else "compiled")
+    field = (contenders.on_gpu if options.gpu else contenders.on_cpu)(options.threads, engine)
+    field = [c for c in field if c.library in ("xpmlp", *options.peers)]
+    trainers = [c for c in field if c.library != "numpy"]
+    predictors = [c for c in field if c.library != "jax" and not c.settings.get("fused")]
+    _introduce(field, engine, "a GPU" if options.gpu else f"{options.threads} CPU threads")
+
+    faults, race = [], Race(trainers, options.rounds, options.seconds)
+    if "fit" in parts and fixed:
+        faults += training.report("Training", fixed, race)
+    if "drawn" in parts and drawn:
+        faults += training.report(f"Shapes from seed {options.seed}", drawn, race)
+    if "predict" in parts and fixed:
+        prediction.report(fixed, Race(predictors, options.rounds, options.seconds / 3))
+    if "startup" in parts and fixed:
+        startup.report(fixed, engine, options.rounds)
+    if faults:
+        sys.exit("\n".join(["The libraries did not do the same work:", *faults]))
+
+
+def _introduce(field: list[contenders.Contender], engine: str, hardware: str) -> None:
+    packages = dict.fromkeys(c.library.replace("sklearn", "scikit-learn") for c in field[1:])
+    versions = "".join(f", {package} {version(package)}" for package in packages)
+    print(f"On {hardware}: xpmlp's {engine} engine{versions}")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    add = parser.add_argument
+    add("only", nargs="*", help=f"parts ({', '.join(CPU_PARTS)}) and workloads; by default all")
+    add("--gpu", action="store_true", help="xpmlp on CuPy, beside PyTorch and JAX on CUDA")
+    add("--peers", nargs="+", choices=PEERS, default=PEERS, help="by default all")
+    add("--alone", action="store_const", dest="peers", const=(), help="no peers")
+    add("--seed", type=int, default=0, help="for the drawn shapes")
+    add("--rounds", type=int, default=5, help="timings of each contender; the best counts")
+    add("--seconds", type=float, default=0.3, help="the length of a timed fit")
+    add("--threads", type=int, default=default_threads(), help="the most that anyone may use")
+    add("--engine", choices=("compiled", "reference"), help="by default the device's fastest")
+    return parser
+
+
+if __name__ == "__main__":
+    main()
