@@ -9,6 +9,11 @@ from hypothesis import settings
 
 import xpmlp
 
+PLACES = ["numpy-reference", "strict-reference", "cupy-reference", "numpy-compiled"]
+
+# JAX is only a check here. On a GPU it would take most of the memory from CuPy.
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -47,13 +52,23 @@ def backend(request):
     return _backend(request.param, request)
 
 
-@pytest.fixture(params=["numpy-reference", "strict-reference", "cupy-reference", "numpy-compiled"])
-def where(request):
-    """The `backend` and `engine` arguments of `MLP`, for each pair that exists."""
+def _where(request):
     name, engine = request.param.split("-")
     if engine == "compiled":
         pytest.importorskip("llvmlite")
     return {"backend": _backend(name, request), "engine": engine}
+
+
+@pytest.fixture(params=PLACES)
+def where(request):
+    """The `backend` and `engine` arguments of `MLP`, for each pair that exists."""
+    return _where(request)
+
+
+@pytest.fixture(params=PLACES[1:])
+def elsewhere(request):
+    """The same without the NumPy reference, for tests that compare with it."""
+    return _where(request)
 
 
 @pytest.fixture(scope="session")

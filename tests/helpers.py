@@ -1,10 +1,26 @@
-"""Comparisons that work on arrays of any backend, and never let NaN pass."""
+"""Small problems to test on, and comparisons that work on any backend and never let NaN pass."""
 
 import math
 
 import numpy as np
 
+from xpmlp import MLP
 from xpmlp.backend import to_numpy
+
+REFERENCE = {"backend": "numpy", "engine": "reference"}
+
+# The last activation, the loss, and the kind of target that `problem` makes for them.
+HEADS = [
+    ("sigmoid", "binary_cross_entropy", "bits"),
+    ("softmax", "cross_entropy", "labels"),
+    ("softmax", "cross_entropy", "shares"),
+    ("identity", "squared_error", "reals"),
+    ("softmax", "squared_error", "labels"),
+    ("tanh", "absolute_error", "reals"),
+    ("identity", "huber", "reals"),
+    ("exp", "poisson", "counts"),
+    ("softplus", "poisson", "counts"),
+]
 
 
 def relative_error(actual, expected) -> float:
@@ -50,3 +66,51 @@ def assert_same_bits(actual, expected) -> None:
 def parameters(net) -> list[np.ndarray]:
     """Copies of a model's weights and then its biases, on the host."""
     return [to_numpy(array).copy() for array in (*net.weights, *net.biases)]
+
+
+def problem(kind="labels", rows=22, inputs=5, outputs=3, seed=0):
+    """Inputs, and targets of the given kind that depend on them."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(rows, inputs))
+    z = x @ rng.normal(size=(inputs, outputs)) / math.sqrt(inputs)
+    targets = {
+        "bits": z > 0,
+        "labels": z.argmax(axis=1),
+        "shares": np.exp(z) / np.exp(z).sum(axis=1, keepdims=True),
+        "reals": 2 * z,
+        "counts": rng.poisson(np.exp(z)),
+    }
+    return x, targets[kind]
+
+
+def row_weights(rows=22):
+    return np.random.default_rng(1).uniform(0.2, 3.0, rows)
+
+
+def classifier(**options) -> MLP:
+    """A network for `problem()`. Tests that share it also share its compiled kernels."""
+    return MLP([5, 7, 3], ["tanh", "softmax"], **{"seed": 0, **options})
+
+
+def regressor(outputs=3, **options) -> MLP:
+    """A network for `problem("reals")`."""
+    return MLP([5, 7, outputs], **{"seed": 0, **options})
+
+
+def with_biases(net: MLP) -> MLP:
+    """Zero biases would hide a forward pass that left them out."""
+    rng = np.random.default_rng(2)
+    net.biases = [rng.normal(0.0, 0.3, width) for width in net.sizes[1:]]
+    return net
+
+
+def central_differences(function, array: np.ndarray, h=1e-6) -> np.ndarray:
+    """The gradient of `function()`, which reads `array`. Entries are nudged in place."""
+    gradient = np.empty_like(array)
+    for index, value in np.ndenumerate(array):
+        array[index] = value + h
+        above = function()
+        array[index] = value - h
+        gradient[index] = (above - function()) / (2 * h)
+        array[index] = value
+    return gradient
