@@ -25,8 +25,10 @@ def shuffled(positions: Array, n_rows: int, seed: Array, epoch: Array, *, xp: Na
     bits = n_rows.bit_length() - 1
     key, rows = hash32(hash32(epoch) ^ seed), positions
     for i, multiplier in enumerate(MULTIPLIERS):
+        # With a fixed factor, some pairs of rows would be neighbours far more often than others.
+        factor = multiplier + 2 * (key >> 16)
         # Scrambling needs a power of two, so it reaches only the first 2^bits rows: over half.
-        rows = xp.where(rows < 2**bits, _scramble(rows ^ key, multiplier, bits), rows)
+        rows = xp.where(rows < 2**bits, _scramble(rows ^ key, factor, bits), rows)
         # Turn the deck over to bring the others within reach; next time, deal it into two piles.
         rows = (rows >> 1) + (rows & 1) * ((n_rows + 1) // 2) if i % 2 else n_rows - 1 - rows
         key = hash32(key + multiplier)
@@ -35,6 +37,6 @@ def shuffled(positions: Array, n_rows: int, seed: Array, epoch: Array, *, xp: Na
     return xp.where(rows < n_rows, rows, rows - n_rows)
 
 
-def _scramble(word: Array, multiplier: int, bits: int) -> Array:
-    word = (word * multiplier) & (2**bits - 1)
+def _scramble(word: Array, factor: Array, bits: int) -> Array:
+    word = (word * factor) & (2**bits - 1)
     return word ^ (word >> max(bits // 2, 1))
