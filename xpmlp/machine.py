@@ -5,15 +5,16 @@ import os
 from functools import cache
 from pathlib import Path
 
-CONTROL_GROUP = Path("/sys/fs/cgroup")
+CONTROL_GROUPS = Path("/sys/fs/cgroup")
+MEMBERSHIP = Path("/proc/self/cgroup")
 
 
 def default_threads() -> int:
     """The CPUs that this process may use, or `OMP_NUM_THREADS` if that is fewer."""
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     limits = [cpus or 1]
-    if quota := _container_limit(CONTROL_GROUP / "cpu.max"):
-        limits.append(math.ceil(quota[0] / quota[1]))
+    quotas = _limits("cpu", "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+    limits += [math.ceil(quota / period) for quota, period in quotas]
     # OpenMP allows a list, such as "4,2", whose first entry is for the outermost threads.
     asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     if asked.isdecimal() and int(asked) > 0:
@@ -26,12 +27,35 @@ def memory_bytes() -> float:
     if not hasattr(os, "sysconf"):
         return math.inf  # Windows does not overcommit, so there the allocation itself fails.
     physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min((physical, *_container_limit(CONTROL_GROUP / "memory.max")))
+    shares = _limits("memory", "memory.max", "memory.limit_in_bytes")
+    return min((physical, *(share for (share,) in shares)))
 
 
 @cache
-def _container_limit(file: Path) -> tuple[int, ...]:
+def _limits(controller: str, *files: str) -> list[list[int]]:
+    """The numbers in each control group that sets a limit. Versions 1 and 2 differ in `files`."""
+    found = [
+        [word for name in files for word in _read(group / name).split()]
+        for group in _groups(controller)
+    ]
+    # "max" and "-1" both mean that there is no limit.
+    return [list(map(int, words)) for words in found if words and all(map(str.isdecimal, words))]
+
+
+def _groups(controller: str) -> list[Path]:
+    """This process's groups and those above them, whose limits bind it too."""
+    groups = []
+    for line in _read(MEMBERSHIP).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            root = CONTROL_GROUPS / controller if controllers else CONTROL_GROUPS
+            own = Path(path.lstrip("/"))
+            groups += [root / group for group in (own, *own.parents)]
+    return groups
+
+
+def _read(file: Path) -> str:
     try:
-        return tuple(int(word) for word in file.read_text().split())
-    except (OSError, ValueError):  # No such file, or the word "max": there is no limit.
-        return ()
+        return file.read_text()
+    except OSError:
+        return ""
