@@ -3,7 +3,9 @@
 import os
 import re
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import import_module
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -29,7 +31,7 @@ class Backend:
 
     name: str
     xp: Namespace
-    device: Any = None
+    device: Any = field(default=None, hash=False)  # CuPy's devices cannot be hashed.
 
     @property
     def on_gpu(self) -> bool:
@@ -52,6 +54,10 @@ class Backend:
             else:
                 array = xp.asarray(to_numpy(array), device=self.device, copy=True)
             return array if dtype is None else xp.astype(array, getattr(xp, dtype), copy=False)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """A module cannot be pickled, but its name can."""
+        return "NUMPY" if self is NUMPY else (_restore, (self.name, self.xp.__name__, self.device))
 
 
 NUMPY = Backend("numpy", np)
@@ -103,7 +109,14 @@ def to_numpy(array: Array) -> Array:
         return np.asarray(array)
     if compat.is_cupy_array(array):
         return array.get()
+    if re.search("bfloat16|float8", str(array.dtype)):  # NumPy has neither; float32 holds both.
+        xp = compat.array_namespace(array)
+        array = xp.astype(array, xp.float32)
     return np.from_dlpack(_detached(array), device="cpu")
+
+
+def _restore(name: str, module: str, device: Any) -> Backend:
+    return Backend(name, import_module(module), device)
 
 
 def _beside(array: Array) -> Backend:
@@ -115,8 +128,16 @@ def _beside(array: Array) -> Backend:
 
 
 def _from_module(module: ModuleType) -> Backend:
-    name = module.__name__.removeprefix("array_api_compat.")
-    return _cupy(None) if name == "cupy" else library_of(module.asarray(0))
+    if module.__name__.removeprefix("array_api_compat.") == "cupy":
+        return _cupy(None)
+    zero = module.asarray(0)
+    backend = library_of(zero)
+    if backend.xp.iinfo(zero.dtype).bits < 64:
+        raise BackendError(
+            f"backend={module.__name__} has no 64-bit integers, which the order of the rows needs. "
+            'For JAX, set JAX_ENABLE_X64=1, or pass its arrays to backend="auto".'
+        )
+    return backend
 
 
 def _cupy(card: int | None) -> Backend:
@@ -128,13 +149,22 @@ def _cupy(card: int | None) -> Backend:
         count = cupy.cuda.runtime.getDeviceCount()
         if card is not None and card >= count:
             raise ValueError(f'backend="cupy:{card}" names no card: there are {count}, from 0 up.')
-        with cupy.cuda.Device(card):
-            return library_of(cupy.empty(0))
-    except RuntimeError as error:
+        return _working_card(cupy.cuda.Device(card).id)
+    except (RuntimeError, ImportError, OSError) as error:
         raise BackendError(
             f"CuPy is installed but finds no usable GPU ({error}). Check that `nvidia-smi` lists "
             f"one and that CuPy's build matches its driver. {INSTALL_CUPY}"
         ) from error
+
+
+@cache
+def _working_card(card: int) -> Backend:
+    """CuPy loads its compiler and cuBLAS at first use, so only using them shows they are there."""
+    import cupy
+
+    with cupy.cuda.Device(card):
+        ones = cupy.ones((2, 2), dtype="float32")
+        return library_of(ones @ ones + ones)
 
 
 def _card_of(array: Array) -> int | None:
