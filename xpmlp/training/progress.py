@@ -1,5 +1,6 @@
 """The progress bar."""
 
+import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,7 +19,9 @@ def progress_bar(epochs: int, shown: bool | None) -> Iterator[Callable[[float, f
         monitor_interval = 0  # Otherwise tqdm leaves a thread behind.
 
     layout = "epoch {n:.0f}/{total} |{bar}| {elapsed}<{remaining}{postfix}"
-    with Bar(total=epochs, bar_format=layout, miniters=0) as bar:
+    # Left to measure a terminal that reports a size of zero, tqdm draws nothing.
+    columns, lines = shutil.get_terminal_size()
+    with Bar(total=epochs, bar_format=layout, miniters=0, ncols=columns - 1, nrows=lines) as bar:
 
         def report(done: float, loss: float) -> None:
             bar.set_postfix_str(f"loss {loss:.4g}", refresh=False)
@@ -31,4 +34,4 @@ def progress_bar(epochs: int, shown: bool | None) -> Iterator[Callable[[float, f
 def _someone_is_watching() -> bool:
     """Whether stderr is a terminal or a notebook's cell, and not a file or a pipe."""
     in_notebook = any(kind.__module__.startswith("ipykernel") for kind in type(sys.stderr).__mro__)
-    return in_notebook or (sys.stderr is not None and sys.stderr.isatty())
+    return in_notebook or (hasattr(sys.stderr, "isatty") and sys.stderr.isatty())
