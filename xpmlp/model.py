@@ -1,6 +1,7 @@
 """`MLP`: the arrays of one network, and everything a user does with them."""
 
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any, Self
 
 import numpy as np
@@ -121,11 +122,13 @@ class MLP:
         rows = (
             n_rows if batch_size is None else min(settings.count("batch_size", batch_size), n_rows)
         )
+        shuffle = settings.flag("shuffle", shuffle) and rows < n_rows
+        progress = None if progress is None else settings.flag("progress", progress)
         validation = checks.validation_set(network, launcher.backend, validation_data)
         if not launcher.backend.on_gpu:
             memory.check_training_fits(network, len(optimizer.slots), rows)
         return fit(
-            Train(network, optimizer, shuffle=bool(shuffle) and rows < n_rows),
+            Train(network, optimizer, shuffle=shuffle),
             self._state(optimizer, launcher.backend),
             data,
             launcher,
@@ -179,6 +182,7 @@ class MLP:
 
     def backward(self, cache: Cache, da: Array) -> Step:
         """The second half, for a loss of your own: `da` is its gradient for `cache.a[-1]`."""
+        checks.check_type("cache", cache, Cache, "forward")
         backend = get_backend(self.backend, cache.x)
         da = checks.output_gradient(self._network, backend, cache, da)
         with backend.active():
@@ -188,10 +192,13 @@ class MLP:
 
     def update(self, step: Step, optimizer: Optimizer) -> None:
         """Move the parameters by `step.dw` and `step.db`, as one step of `fit` would."""
+        checks.check_type("step", step, Step, "backprop or backward")
         backend, network = get_backend(self.backend, step.x), self._network
         state = self._state(_checked(optimizer), backend)
-        gradients = checks.parameters(network, backend, {"dw": step.dw, "db": step.db})
         with backend.active(), np.errstate(all="ignore"):
+            # A gradient that has overflowed is divergence, and is reported as that below.
+            lists = {"dw": step.dw, "db": step.db}
+            gradients = checks.parameters(network, backend, lists, finite=False)
             moved = descend(optimizer, network.parameters, state, gradients, xp=backend.xp)
         check_converged(moved, backend)
         self._keep({**state, **moved})
@@ -203,6 +210,11 @@ class MLP:
         self._keep({name: target.asarray(array) for name, array in state.items()})
         self.backend = backend
         return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        if isinstance(self.backend, ModuleType):  # A module cannot be pickled.
+            return vars(self) | {"backend": get_backend(self.backend, self.weights[0])}
+        return vars(self)
 
     def __repr__(self) -> str:
         return f"<MLP {'-'.join(map(str, self.sizes))}, {self._network.loss}, {self.dtype}>"
@@ -229,8 +241,6 @@ class MLP:
     def _state(self, optimizer: Optimizer, backend: Backend) -> Arrays:
         """All that training changes. An optimizer with other slots than the last starts afresh."""
         values, kept = self._values(backend), self._optimizer_state
-        for name, value in values.items():
-            checks.check_finite(name, value, self.dtype, backend)
         slots = {slot_name(p, s): p for p in self._network.parameters for s in optimizer.slots}
         if kept.keys() != {"t", *slots}:
             kept = {name: np.zeros(p.shape, self.dtype) for name, p in slots.items()}

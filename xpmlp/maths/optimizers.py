@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from xpmlp.arrays import Array, Arrays, Namespace
 from xpmlp.maths.layers import Parameter
-from xpmlp.maths.settings import check_field
+from xpmlp.maths.settings import check_field, flag
 
 
 class Optimizer(ABC):
@@ -43,6 +43,7 @@ class SGD(Optimizer):
     def __post_init__(self) -> None:
         check_field(self, "learning_rate")
         check_field(self, "momentum", 0, 1)
+        flag("nesterov", self.nesterov)
 
     @property
     def slots(self) -> tuple[str, ...]:

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any, TypeVar
 
+import numpy as np
+
 T = TypeVar("T")
 
 
@@ -46,6 +48,13 @@ def number(
 def check_field(owner: object, name: str, *bounds: float, strict: bool = False) -> None:
     """Check a frozen dataclass's field. A NumPy float64 left in it would widen float32 arrays."""
     object.__setattr__(owner, name, number(name, getattr(owner, name), *bounds, strict=strict))
+
+
+def flag(argument: str, value: Any) -> bool:
+    """Any string is true to Python, "no" and "False" included."""
+    if not isinstance(value, Integral | np.bool) or value not in (0, 1):
+        raise ValueError(f"{argument}={value!r} is not valid. Pass True or False.")
+    return bool(value)
 
 
 def count(argument: str, value: Any, low: int = 1) -> int:

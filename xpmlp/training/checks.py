@@ -26,6 +26,9 @@ def dataset(
     if weights is not None:
         name = f"{prefix}sample_weight"
         data["sample_weight"] = _sample_weights(network, backend, weights, name, x.shape[0])
+    if backend is NUMPY:
+        # From any other layout, such as a data frame's, `take` copies all the data at every step.
+        return {name: np.require(array, requirements="CA") for name, array in data.items()}
     return data
 
 
@@ -59,7 +62,16 @@ def validation_set(
     return dataset(network, backend, x, y, weights, prefix="validation_data's ")
 
 
-def parameters(network: Network, backend: Backend, lists: dict[str, list[Array]]) -> Arrays:
+def check_type(name: str, value: object, kind: type, source: str) -> None:
+    if not isinstance(value, kind):
+        raise TypeError(
+            f"{name} is a {type(value).__name__}. Pass the {kind.__name__} from {source}."
+        )
+
+
+def parameters(
+    network: Network, backend: Backend, lists: dict[str, list[Array]], *, finite: bool = True
+) -> Arrays:
     """Two lists, shaped like the weights and the biases, as arrays named for their parameters."""
     arrays = {}
     for offset, (label, values) in enumerate(lists.items()):
@@ -69,27 +81,28 @@ def parameters(network: Network, backend: Backend, lists: dict[str, list[Array]]
                 f"{label} has {len(values)} arrays. Give it {len(wanted)}, one a layer."
             )
         for i, (p, value) in enumerate(zip(wanted, values, strict=True)):
-            arrays[p.name] = _shaped(f"{label}[{i}]", value, p.shape, network.dtype, backend)
+            array = _shaped(f"{label}[{i}]", value, p.shape, backend)
+            if finite:
+                check_finite(f"{label}[{i}]", array, network.dtype, backend)
+            arrays[p.name] = backend.asarray(array, network.dtype)
     return arrays
 
 
 def output_gradient(network: Network, backend: Backend, cache: Cache, da: Array) -> Array:
-    shapes = [(cache.x.shape[0], *b.shape) for b in network.parameters[1::2]]
-    if (found := [tuple(z.shape) for z in cache.z]) != shapes or cache.x.shape[
-        1
-    ] != network.n_inputs:
+    widths = [network.n_inputs, *(b.shape[0] for b in network.parameters[1::2])]
+    shapes = [(cache.x.shape[0], width) for width in widths]
+    if (found := [tuple(array.shape) for array in (cache.x, *cache.z)]) != shapes:
         raise ValueError(f"cache has layers of shapes {found}. Pass one from this model's forward.")
     da = _matrix("da", da, cache.x.shape[0], backend)
     check_finite("da", da, network.dtype, backend)
-    return _shaped("da", da, shapes[-1], network.dtype, backend)
+    return backend.asarray(_shaped("da", da, shapes[-1], backend), network.dtype)
 
 
-def _shaped(name: str, value: Array, shape: tuple[int, ...], dtype: str, backend: Backend) -> Array:
-    """An array that must have exactly this shape, in the model's dtype."""
+def _shaped(name: str, value: Array, shape: tuple[int, ...], backend: Backend) -> Array:
     value = numeric(name, value, backend)
     if tuple(value.shape) != shape:
         raise ValueError(f"{name} has shape {tuple(value.shape)}. Give it the shape {shape}.")
-    return backend.asarray(value, dtype)
+    return value
 
 
 def numeric(name: str, value: Array, backend: Backend) -> Array:
@@ -124,7 +137,7 @@ def _from_host(name: str, value: Array) -> Array:
         array = np.asarray(value)
         if array.dtype == object and array.ndim:  # A data frame with columns of several types.
             array = array.astype(np.float64)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(
             f"{name} is not an array of numbers ({error}). Encode it as one."
         ) from None
