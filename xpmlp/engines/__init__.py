@@ -1,12 +1,18 @@
 """Engines run programs: the reference engine calls them, and the compiled ones trace them."""
 
+import os
+import platform
 import warnings
 from dataclasses import dataclass
 from functools import cache
 
+import numpy as np
+
 from xpmlp.backend import Backend
+from xpmlp.compiler.graph import Untraceable
 from xpmlp.engines.interface import Engine, Job, Run
 from xpmlp.engines.reference import ReferenceEngine
+from xpmlp.machine import default_threads
 
 ENGINES = ("auto", "reference", "compiled")
 
@@ -29,10 +35,33 @@ class Launcher:
 
     def start(self, job: Job) -> tuple[Run, str]:
         """A run of `job`, and the name of the engine that has it."""
-        engine: Engine = ReferenceEngine(self.backend)
-        return engine.start(job), engine.name
+        if self.engine != "reference":
+            try:
+                return self._compiled().start(job), "compiled"
+            except (EngineError, Untraceable) as error:
+                if self.engine == "compiled":
+                    cure = 'Pass engine="auto" or "reference" to run without compiling.'
+                    raise EngineError(f"xpmlp cannot compile: {error}. {cure}") from error
+                _say_once(str(error))
+        return ReferenceEngine(self.backend).start(job), "reference"
+
+    def _compiled(self) -> Engine:
+        if self.backend.xp is not np:
+            raise EngineError(f"there is no compiled engine for the {self.backend.name} backend")
+        if os.name != "posix" or platform.machine() not in ("x86_64", "aarch64", "arm64"):
+            raise EngineError("the CPU engine needs Linux or macOS, on x86-64 or ARM64")
+        try:
+            from xpmlp.engines.cpu.engine import CpuEngine
+            from xpmlp.engines.cpu.target import host_target
+        except (ImportError, OSError) as error:
+            reason = f"the CPU engine needs `pip install llvmlite`, which did not load ({error})"
+            raise EngineError(reason) from error
+        return CpuEngine(host_target(), self.n_threads or default_threads())
 
 
 @cache
 def _say_once(reason: str) -> None:
-    warnings.warn(f"xpmlp is using its slower reference engine: {reason}", EngineWarning, 2)
+    message = (
+        f'xpmlp is using its slower reference engine: {reason}. engine="reference" hides this.'
+    )
+    warnings.warn(message, EngineWarning, stacklevel=2)

@@ -31,6 +31,8 @@ class Program(Protocol):
 
     def __call__(self, values: Arrays, batch: Batch, *, xp: Namespace) -> Arrays: ...
 
+    def __hash__(self) -> int: ...
+
 
 @dataclass(frozen=True)
 class Job:
@@ -67,7 +69,4 @@ class Run(Protocol):
 
 
 class Engine(Protocol):
-    @property
-    def name(self) -> str: ...
-
     def start(self, job: Job) -> Run: ...

@@ -13,7 +13,6 @@ from xpmlp.engines.interface import Job
 @dataclass(frozen=True)
 class ReferenceEngine:
     backend: Backend
-    name = "reference"
 
     def start(self, job: Job) -> "ReferenceRun":
         return ReferenceRun(job, self.backend)

@@ -1,0 +1,64 @@
+"""A fused kernel as a formula: its operations, without the sizes, addresses and constants.
+
+Kernels that differ only in those have equal formulas, and so share their compiled code.
+"""
+
+from collections.abc import Container
+from typing import NamedTuple
+
+from xpmlp.compiler.graph import REDUCTIONS, Node
+from xpmlp.compiler.plan import Kernel
+
+
+class Term(NamedTuple):
+    """One line of a formula.
+
+    `op` is an elementwise operation, a leaf, "take" or a reduction, as in the graph, or else
+    "load" or "write". A reduction writes its own result.
+    """
+
+    op: str
+    dtype: str
+    args: tuple[int, ...]
+    """Earlier terms, by their places in the formula."""
+    by_row: bool
+    by_col: bool
+    """Whether it changes from one row to the next, and from one column to the next."""
+    outside: bool = False
+    """Whether its memory is the caller's, which has no padding."""
+
+
+class Formula(NamedTuple):
+    terms: tuple[Term, ...]
+    nodes: tuple[Node, ...]
+    """For each term, the node whose memory or value it needs at run time."""
+
+
+def formula_of(kernel: Kernel, written: Container[Node]) -> Formula:
+    """`written` holds the nodes that other kernels will read."""
+    terms: list[Term] = []
+    nodes: list[Node] = []
+    place: dict[Node, int] = {}
+
+    def add(op: str, node: Node, args: tuple[int, ...] = (), outside: bool = False) -> int:
+        terms.append(Term(op, node.dtype, args, node.rows != 1, node.cols != 1, outside))
+        nodes.append(node)
+        return len(terms) - 1
+
+    def operand(node: Node) -> int:
+        # Each use of a constant gets a term, so two that happen to be equal change no formula.
+        if node not in place or node.op == "constant":
+            computed = node.op in ("constant", "batch_size", "sweep", "positions", "arange")
+            place[node] = add(node.op if computed else "load", node)
+        return place[node]
+
+    for node in kernel:
+        if node.op == "store":
+            add("write", node, (operand(node.args[0]),), outside=node.attr.kind != "state")
+        elif node.op == "take":
+            place[node] = add("take", node, (operand(node.args[1]),), node.args[0].op == "data")
+        else:
+            place[node] = add(node.op, node, tuple(map(operand, node.args)))
+        if node in written and node.op not in REDUCTIONS:
+            add("write", node, (place[node],))
+    return Formula(tuple(terms), tuple(nodes))

@@ -1,0 +1,165 @@
+"""The graph of one step. Every value in it is a matrix: a vector is one row or one column."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, TypeAlias
+
+
+class Untraceable(Exception):
+    """The function does something that the compiler has no operation for."""
+
+
+class Size(Enum):
+    BATCH = "the number of rows in the batch, which is known only at run time"
+
+
+BATCH = Size.BATCH
+Extent: TypeAlias = int | Size
+
+LEAVES = frozenset({"state", "data", "constant", "batch_size", "sweep", "positions", "arange"})
+"""Values that no kernel computes: whoever needs one reads it."""
+
+REDUCTIONS = {"sum": "add", "max": "maximum", "min": "minimum"}
+"""Each with the elementwise operation that it repeats."""
+
+ELEMENTWISE = frozenset(
+    """
+    add subtract multiply divide floor_divide remainder pow negative abs maximum minimum copysign
+    floor ceil trunc round sqrt exp expm1 log log1p tanh sin cos
+    equal not_equal less less_equal greater greater_equal where cast copy
+    bitwise_and bitwise_or bitwise_xor bitwise_invert bitwise_left_shift bitwise_right_shift
+    """.split()  # noqa: SIM905
+)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Node:
+    """A value, and the operation that gives it.
+
+    Beside the sets above, `op` may be:
+
+    take        rows of `args[0]`, chosen by the column `args[1]`
+    product     `args[0] @ args[1]`; `attr` says which of the two is transposed first
+    transpose
+    fold        a reduction down the rows, named by `attr`; those in REDUCTIONS run along a row
+    combine     the same, over the chunks of a `partial` node
+    store       `args[0]` leaves the step, as the `Output` in `attr`
+
+    An engine may rewrite these into operations of its own.
+    """
+
+    op: str
+    args: tuple["Node", ...]
+    rows: Extent
+    cols: Any
+    """An int, except in the transpose of a batch, which only a product can take."""
+    dtype: str
+    attr: Any = None
+    whole: tuple[int, ...] = ()
+    """Which `args` it needs all the rows of. Of the others, each row needs only its own."""
+    partial: bool = False
+    """A batch reduction that stops short, and gives one result for each chunk of the batch."""
+
+    @property
+    def shape(self) -> tuple[Extent, int]:
+        return self.rows, self.cols
+
+    @property
+    def span(self) -> Extent:
+        """The rows that workers share out to compute it."""
+        return BATCH if self.partial else self.rows
+
+    @property
+    def itemwise(self) -> bool:
+        """Whether each of its numbers can be had alone, in the middle of another's loop."""
+        return self.op in ELEMENTWISE or self.op == "take"
+
+
+class Graph:
+    """Makes nodes, and only one for each distinct computation."""
+
+    def __init__(self) -> None:
+        self._known: dict[Hashable, Node] = {}
+
+    def node(
+        self,
+        op: str,
+        args: tuple[Node, ...],
+        shape: tuple[Extent, Any],
+        dtype: str,
+        attr: Hashable = None,
+        whole: tuple[int, ...] = (),
+        partial: bool = False,
+    ) -> Node:
+        # By repr, because 0.0 == -0.0.
+        key = op, args, shape, dtype, repr(attr) if op == "constant" else attr, whole, partial
+        if key not in self._known:
+            self._known[key] = Node(op, args, *shape, dtype, attr, whole, partial)
+        return self._known[key]
+
+    def elementwise(self, op: str, args: tuple[Node, ...], shape: Any, dtype: str) -> Node:
+        whole = tuple(i for i, arg in enumerate(args) if arg.rows != shape[0])
+        return self.node(op, args, shape, dtype, whole=whole)
+
+    def copy(self, node: Node) -> Node:
+        return self.elementwise("copy", (node,), node.shape, node.dtype)
+
+    def in_memory(self, node: Node) -> Node:
+        """`node` for an operation that reads it from memory, which most leaves are not in."""
+        return self.copy(node) if node.op in LEAVES and node.op != "state" else node
+
+    def transpose(self, node: Node) -> Node:
+        if node.op == "transpose":
+            return node.args[0]
+        if node.shape == (1, 1):
+            return node
+        args = (self.in_memory(node),)
+        return self.node("transpose", args, (node.cols, node.rows), node.dtype, whole=(0,))
+
+
+def in_order(results: Iterable[Node]) -> list[Node]:
+    """The nodes that `results` depend on, each after its arguments."""
+    ordered: dict[Node, None] = {}
+    pending = list(results)[::-1]
+    while pending:  # Not by recursion, which would limit a network's depth.
+        if waiting := [arg for arg in pending[-1].args if arg not in ordered]:
+            pending += waiting[::-1]
+        else:
+            ordered[pending.pop()] = None
+    return list(ordered)
+
+
+def rewrite(results: Iterable[Node], rule: Callable[[Graph, Node], Node]) -> list[Node]:
+    """Rebuild a graph from its leaves up, with `rule`'s answer in place of each node."""
+    graph, results = Graph(), list(results)
+    new: dict[Node, Node] = {}
+    for old in in_order(results):
+        args = tuple(new[arg] for arg in old.args)
+        node = graph.node(old.op, args, old.shape, old.dtype, old.attr, old.whole, old.partial)
+        new[old] = rule(graph, node)
+    return [new[result] for result in results]
+
+
+def reduces_batch(node: Node) -> bool:
+    return node.span is not BATCH and any(arg.rows is BATCH for arg in node.args)
+
+
+def by_chunks(graph: Graph, node: Node) -> Node:
+    """A rule that moves each batch reduction in among the rows, and then combines its chunks."""
+    if not reduces_batch(node) or node.op == "take":
+        return node
+    whole = tuple(i for i, arg in enumerate(node.args) if arg.rows is not BATCH)
+    part = graph.node(node.op, node.args, node.shape, node.dtype, node.attr, whole, partial=True)
+    reduction = node.attr if node.op == "fold" else "sum"
+    return graph.node("combine", (part,), node.shape, node.dtype, reduction, whole=(0,))
+
+
+def readers(nodes: Iterable[Node]) -> Mapping[Node, list[Node]]:
+    """For each of `nodes`, which are in order, those that take it as an argument."""
+    found: dict[Node, list[Node]] = {}
+    for node in nodes:
+        found[node] = []
+        for arg in dict.fromkeys(node.args):
+            found[arg].append(node)
+    return found

@@ -1,0 +1,80 @@
+"""Running a function on symbolic arrays, to get its graph."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from xpmlp.arrays import Arrays
+from xpmlp.compiler.graph import BATCH, LEAVES, Graph, Node, Untraceable, in_order
+from xpmlp.compiler.namespace import DTYPES, SymbolicNamespace
+from xpmlp.compiler.symbolic import Symbol, leaf
+
+
+class Input(NamedTuple):
+    kind: Literal["data", "state"]
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+
+
+class Output(NamedTuple):
+    kind: Literal["state", "log", "rows"]
+    name: str
+    ndim: int
+
+
+@dataclass(frozen=True)
+class SymbolicBatch:
+    xp: SymbolicNamespace
+    positions: Symbol
+    sweep: Symbol
+
+    def rows_of(self, data: Symbol) -> Symbol:
+        return self.xp.take(data, self.positions, axis=0)
+
+
+def trace(program: Callable[..., Arrays], inputs: tuple[Input, ...]) -> list[Node]:
+    """The "store" nodes of one step of `program`.
+
+    Every Python number that it uses becomes a "constant" node, whose value engines pass to their
+    kernels at run time. So a new learning rate, say, needs no new kernel.
+    """
+    graph = Graph()
+    xp = SymbolicNamespace(graph)
+    for given in inputs:
+        if given.dtype not in DTYPES or 0 in given.shape:
+            raise Untraceable(f"{given.name} is {given.dtype}, of shape {given.shape}")
+    values = {i.name: leaf(graph, i.kind, i.shape, i.dtype, i.name) for i in inputs}
+    positions, sweep = (
+        leaf(graph, "positions", (BATCH,), "int64"),
+        leaf(graph, "sweep", (), "int64"),
+    )
+    outputs = program(values, SymbolicBatch(xp, positions, sweep), xp=xp)
+    stores = [_store(graph, name, value, values.get(name)) for name, value in outputs.items()]
+    for node in in_order(stores):
+        _check(node)
+    return stores
+
+
+def _store(graph: Graph, name: str, value: Symbol, old: Symbol | None) -> Node:
+    if not isinstance(value, Symbol):
+        raise Untraceable(f"{name} is not an array")
+    if old is not None:
+        if (old.node.op, old.shape, old.dtype) != ("state", value.shape, value.dtype):
+            raise Untraceable(f"{name} is not state, or changes its shape or dtype")
+        output = Output("state", name, value.ndim)
+    elif value.shape[:1] in ((), (BATCH,)):
+        output = Output("rows" if value.ndim else "log", name, value.ndim)
+    else:
+        raise Untraceable(f"{name} is neither state, a scalar, nor a result for each row")
+    # The copy lets two states swap: both are read before either is written.
+    node = graph.copy(value.node) if value.node.op in LEAVES else value.node
+    return graph.node("store", (node,), node.shape, node.dtype, output)
+
+
+def _check(node: Node) -> None:
+    if node.cols is BATCH:
+        raise Untraceable("the batch runs along the columns of a result")
+    for i, arg in enumerate(node.args):
+        if arg.op == "data" and (node.op, i) != ("take", 0):
+            raise Untraceable(f"{arg.attr} is used whole, and not a batch at a time")

@@ -1,0 +1,1 @@
+"""The compiled CPU engine: vector code from LLVM, for NumPy arrays."""

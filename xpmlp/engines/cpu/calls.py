@@ -1,0 +1,138 @@
+"""From each kernel of a plan to calls of compiled kernels, with their arguments."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from xpmlp.compiler.formula import Term, formula_of
+from xpmlp.compiler.graph import BATCH, REDUCTIONS, Extent, Node
+from xpmlp.compiler.plan import Kernel, loop_shape
+from xpmlp.engines.cpu.layout import Layout
+from xpmlp.engines.cpu.loops import Fold, Map, Transpose
+from xpmlp.engines.cpu.products import Dot, Outer
+from xpmlp.engines.cpu.tape import Call, Slot, Varying
+from xpmlp.engines.cpu.target import Target
+
+ROWS, BATCH_SIZE = Varying(origin=Slot.ROWS), Varying(origin=Slot.BATCH_SIZE)
+COUNTERS = {"batch_size": Slot.BATCH_SIZE, "sweep": Slot.SWEEP, "positions": Slot.POSITION}
+
+
+@dataclass(frozen=True)
+class Caller:
+    target: Target
+    layout: Layout
+    written: frozenset[Node]
+    lanes: int
+    chunk_rows: int
+
+    def calls(self, kernel: Kernel) -> Iterator[Call]:
+        node = kernel[0]
+        if shape := loop_shape(node):
+            yield self._map(kernel, shape)
+        elif node.op == "outer":
+            yield from self._outer(node)
+        else:
+            others = {"dot": self._dot, "fold": self._fold, "combine": self._combine}
+            yield {**others, "transpose": self._transpose}[node.op](node)
+
+    def _map(self, kernel: Kernel, shape: tuple[Extent, int]) -> Call:
+        terms, nodes = formula_of(kernel, self.written)
+        arguments = (x for pair in zip(terms, nodes, strict=True) for x in self._needs(*pair))
+        return Call(Map(terms, self.lanes, down=shape[1] == 1), (ROWS, shape[1], *arguments))
+
+    def _needs(self, term: Term, node: Node) -> tuple[int | Varying, ...]:
+        if term.op == "load" and not term.by_row:
+            return self.layout[node].all()
+        if term.op in ("load", "write", *REDUCTIONS):
+            return self.layout[node].block()
+        if term.op == "take":
+            return self._table(node.args[0])
+        if term.op == "constant":
+            return (_bits(node),)
+        return (Varying(origin=COUNTERS[term.op]),) if term.op in COUNTERS else ()
+
+    def _outer(self, node: Node) -> Iterator[Call]:
+        """One call for the whole panels of columns, and one for the narrower panel that is left."""
+        (a, b, *extra), (flipped, in_place) = node.args, node.attr
+        lanes, widest = self.target.lanes(node.dtype), self.target.registers // 8
+        source = self.layout[a]
+        left: tuple[int | Varying, ...]
+        if flipped:
+            start, step = source.block() if node.partial else source.block_of_columns()
+            left = start, 1, step
+        else:
+            left = *source.block(), 1
+        rows = _extent(node.rows) if node.partial else ROWS
+        depth = ROWS if node.partial else _extent(a.rows if flipped else a.cols)
+        rest = node.cols % (widest * lanes)
+        for col, cols in (0, node.cols - rest), (node.cols - rest, rest):
+            if cols:
+                vectors = min(-(-cols // lanes), widest)
+                height = min((self.target.registers * 3 // 4) // vectors, 8)
+                height = node.rows if node.rows is not BATCH and node.rows <= 4 else height
+                ragged = cols % lanes > 0 and (node.cols == 1 or in_place is not None)
+                right = self._operand(b, extra, by_block=node.partial, col=col)
+                arguments = *left, *right, *self._result(node, col), rows, depth, cols, _begun(node)
+                yield Call(Outer(node.dtype, height, vectors, ragged, in_place), arguments)
+
+    def _dot(self, node: Node) -> Call:
+        a, b, *extra = node.args
+        cols = min(node.cols, 4)
+        rows = 4 if 5 * cols < self.target.registers else 2
+        matrices = (
+            *self._operand(a, extra, by_block=True),
+            *self.layout[b].all(),
+            *self._result(node),
+        )
+        kernel = Dot(node.dtype, rows, cols, node.attr.in_place)
+        return Call(kernel, (*matrices, ROWS, b.cols, node.cols))
+
+    def _fold(self, node: Node) -> Call:
+        (source,) = node.args
+        rows = self.layout[source].block() if node.partial else self.layout[source].all()
+        count = ROWS if node.partial else _extent(source.rows)
+        arguments = *rows, *self._result(node), count, 1, Varying(node.cols), _begun(node)
+        return Call(Fold(node.attr, node.dtype), arguments)
+
+    def _combine(self, node: Node) -> Call:
+        """A fold in which each chunk's block, padding and all, counts as one row."""
+        source = self.layout[node.args[0]]
+        chunks = source.block()[0], source.size // source.itemsize
+        cols = Varying(scale=source.stride, counter=Slot.ROWS)
+        arguments = *chunks, *self._result(node), BATCH_SIZE, self.chunk_rows, cols, Varying(0)
+        return Call(Fold(node.attr, node.dtype), arguments)
+
+    def _transpose(self, node: Node) -> Call:
+        arguments = *self.layout[node.args[0]].block_of_columns(), *self._result(node)
+        kernel = Transpose(node.dtype, self.lanes, down=node.cols == 1)
+        return Call(kernel, (*arguments, ROWS, node.cols))
+
+    def _operand(self, node: Node, extra: list[Node], *, by_block: bool, col: int = 0) -> Any:
+        """The arguments of a `products._Operand`."""
+        if not extra:
+            return self.layout[node].block(col) if by_block else self.layout[node].all(col)
+        indices, *scale = extra
+        rows = self._operand(indices, [], by_block=by_block)
+        return *self._table(node, col), *rows, *map(_bits, scale)
+
+    def _table(self, node: Node, col: int = 0) -> tuple[int | Varying, ...]:
+        last = Varying(origin=Slot.LAST_DATA_ROW) if node.op == "data" else Varying(node.rows - 1)  # type: ignore[operator]
+        return *self.layout[node].all(col), last
+
+    def _result(self, node: Node, col: int = 0) -> tuple[Varying, int]:
+        return self.layout[node].chunk(col) if node.partial else self.layout[node].block(col)
+
+
+def _extent(extent: Extent) -> Varying:
+    return BATCH_SIZE if extent is BATCH else Varying(extent)
+
+
+def _begun(node: Node) -> Varying:
+    """Whether an earlier block of this chunk has left a result to add to."""
+    return Varying(origin=Slot.CHUNK_BEGUN if node.partial else Slot.ZERO)
+
+
+def _bits(constant: Node) -> int:
+    return int.from_bytes(np.array(constant.attr, constant.dtype).tobytes(), "little", signed=True)

@@ -1,0 +1,191 @@
+"""The compiled loop that walks a tape, step after step, on one thread or several.
+
+One thread leads. For each phase it offers a share to every helper, does its own, and then does
+any that no helper has claimed. So a helper that is late, or descheduled, or never started, holds
+nobody up. All of this is in three small functions that serve every program.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import IntEnum, auto
+from typing import Any
+
+from xpmlp.engines.cpu.ir import Function, Value, Variable
+from xpmlp.engines.cpu.memory import Pointer
+from xpmlp.engines.cpu.tape import Slot, Span
+from xpmlp.engines.cpu.target import Target
+
+SPINS = 2000  # Some tens of microseconds, after which a waiting thread offers its core to others.
+DONE, OFFERED, CLAIMED = range(3)
+
+
+class Control(IntEnum):
+    """The integers that describe one call of the driver."""
+
+    STOP = 0
+    """Set from Python. Helpers go home, and a step that has changed nothing yet is given up."""
+    TAPE = auto()
+    FRAMES = auto()
+    FRAME_LENGTH = auto()
+    N_ROWS = auto()
+    BATCH_SIZE = auto()
+    STEPS_WANTED = auto()
+    WORK = auto()
+    YIELD = auto()
+    """The addresses of `Work` and of `sched_yield`."""
+    STEPS_DONE = 24
+    """Over the whole run. It has a cache line to itself."""
+
+
+@dataclass(frozen=True)
+class Work:
+    """`work(control, frame)`: take the blocks of one share through their kernels."""
+
+    def write(self, target: Target) -> Function:
+        f = Function("ptr", "ptr")
+        control, frame = map(Pointer, f.parameters)
+        tape = Pointer.at(control[Control.TAPE])
+        share = tape + frame[Slot.SHARE]
+        with f.loop(0, share[0]) as s:
+            span = share + (1 + s * len(Span._fields))
+            start, stop, block, chunk, of_batch, calls = (span[i] for i in range(len(Span._fields)))
+            stop = of_batch.differs(0).where(stop.call("smin", frame[Slot.BATCH_SIZE]), stop)
+            frame[Slot.CHUNK] = chunk
+            with (
+                f.loop(start, stop, block) as row,
+                f.when((_read(control + Control.STOP) & frame[Slot.MAY_QUIT]).equals(0)),
+            ):
+                frame[Slot.FIRST_ROW] = row
+                frame[Slot.ROWS] = (stop - row).call("smin", block)
+                frame[Slot.POSITION] = frame[Slot.BATCH_START] + row
+                frame[Slot.CHUNK_BEGUN] = row - start
+                place = Variable(calls)
+                with f.repeat(lambda: tape[place.get()].differs(0)):
+                    call = tape + place.get()
+                    _call(call[0], call + 2, frame)
+                    place.set(place.get() + 2 + call[1])
+        return f
+
+
+@dataclass(frozen=True)
+class Lead:
+    """`lead(control)`: take the steps."""
+
+    def write(self, target: Target) -> Function:
+        f = Function("ptr")
+        control = Pointer(f.parameters[0])
+        tape, first = Pointer.at(control[Control.TAPE]), control[Control.STEPS_DONE]
+        n_rows, size = control[Control.N_ROWS], control[Control.BATCH_SIZE]
+        per_sweep = (n_rows + size - 1) / size
+        going = Variable(f.constant(1, "bool"))
+
+        with _denormals_flushed(f, target), f.loop(0, control[Control.STEPS_WANTED]) as step:
+            sweep = (first + step) / per_sweep
+            start = (first + step - sweep * per_sweep) * size
+            news = {Slot.STEP: step, Slot.SWEEP: sweep, Slot.BATCH_START: start}
+            news[Slot.BATCH_SIZE] = (n_rows - start).call("smin", size)
+            with f.loop(0, tape[0]) as p:
+                # Only the last phase writes the state, so once begun it is always finished.
+                going.set(_read(control + Control.STOP).equals(0))
+                with f.when(going.get()):
+                    news[Slot.MAY_QUIT] = (p + 1 < tape[0]).cast("int64")
+                    _run_phase(f, target, control, tape + tape[1 + p], news)
+            with f.when(going.get()):
+                control[Control.STEPS_DONE] = first + step + 1
+        return f
+
+
+@dataclass(frozen=True)
+class Help:
+    """`help(control, frame)`: do the shares that are offered in `frame`, until told to stop."""
+
+    def write(self, target: Target) -> Function:
+        f = Function("ptr", "ptr")
+        control, frame = map(Pointer, f.parameters)
+        ticket = frame + Slot.TICKET
+
+        def wanted() -> Value:
+            return _read(control + Control.STOP).equals(0)
+
+        with _denormals_flushed(f, target), f.repeat(wanted):
+            _wait(f, target, control, lambda: _read(ticket).differs(OFFERED) & wanted())
+            _claim(f, control, frame)
+        return f
+
+
+def _run_phase(
+    f: Function, target: Target, control: Pointer, phase: Pointer, news: dict[Slot, Value]
+) -> None:
+    frames, length = Pointer.at(control[Control.FRAMES]), control[Control.FRAME_LENGTH]
+    with f.loop(0, phase[0]) as s:
+        frame = frames + s * length
+        for slot, value in {**news, Slot.SHARE: phase[1 + s]}.items():
+            frame[slot] = value
+        _write(frame + Slot.TICKET, OFFERED)
+    _call(control[Control.WORK], control, frames)
+    with f.loop(1, phase[0]) as s:
+        _claim(f, control, frames + s * length)
+    with f.loop(1, phase[0]) as s:
+        _wait(f, target, control, lambda: _read(frames + s * length + Slot.TICKET).differs(DONE))
+
+
+def _claim(f: Function, control: Pointer, frame: Pointer) -> None:
+    """Do the share in `frame`, if it is on offer and no other thread gets it first."""
+    ticket = frame + Slot.TICKET
+    with f.when(_read(ticket).equals(OFFERED)):
+        swap = f"cmpxchg {ticket.address}, i64 {OFFERED}, i64 {CLAIMED} acquire acquire"
+        outcome = f.emit("int64", 1, swap).name
+        with f.when(f.emit("bool", 1, f"extractvalue {{i64, i1}} {outcome}, 1")):
+            _call(control[Control.WORK], control, frame)
+            _write(ticket, DONE)
+
+
+def _wait(f: Function, target: Target, control: Pointer, waiting: Callable[[], Value]) -> None:
+    def pause() -> None:
+        if target.is_x86:
+            f.call("llvm.x86.sse2.pause", [])
+        else:
+            f.call("llvm.aarch64.hint", [f.constant(1, "int32")])
+
+    spins = Variable(f.constant(0))
+    with f.repeat(waiting):
+        f.either(spins.get() < SPINS, pause, lambda: _call(control[Control.YIELD]))
+        spins.set(spins.get() + 1)
+
+
+@contextmanager
+def _denormals_flushed(f: Function, target: Target) -> Iterator[None]:
+    """Decaying moments end up denormal, which many processors take a hundred cycles over."""
+    if target.is_x86:
+        f.slots.append("%mode = alloca i32")
+        mode = Pointer(Value(f, "%mode", "ptr"), "int32")
+        f.call("llvm.x86.sse.stmxcsr", [mode.address])
+        callers, flush = mode.load(), 0x8040  # Flush to zero, and denormals are zero.
+    else:
+        callers, flush = f.call("llvm.aarch64.get.fpcr", [], "int64"), 1 << 24
+
+    def enter(value: Value) -> None:
+        if target.is_x86:
+            mode.store(value)
+            f.call("llvm.x86.sse.ldmxcsr", [mode.address])
+        else:
+            f.call("llvm.aarch64.set.fpcr", [value])
+
+    enter(callers | flush)
+    yield
+    enter(callers)
+
+
+def _call(address: Value, *pointers: Pointer) -> None:
+    address.f.call(Pointer.at(address).address, [pointer.address for pointer in pointers])
+
+
+def _read(pointer: Pointer) -> Value:
+    return pointer.address.f.emit(
+        "int64", 1, f"load atomic i64, {pointer.address} acquire, align 8"
+    )
+
+
+def _write(pointer: Pointer, value: Any) -> None:
+    pointer.address.f.lines.append(f"store atomic i64 {value}, {pointer.address} release, align 8")

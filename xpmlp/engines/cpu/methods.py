@@ -1,0 +1,103 @@
+"""Choosing how to compute each product, and whether batch reductions go by chunks."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from xpmlp.compiler.graph import BATCH, Extent, Graph, Node, in_order, reduces_batch
+from xpmlp.engines.cpu.products import InPlace
+from xpmlp.engines.cpu.target import Target
+
+NARROW = 8
+"""Up to this many products use each number of an operand, a copy of it would cost as much."""
+
+
+class Method(NamedTuple):
+    """The `attr` of an "outer" or "dot" node. Its `args` are a and b, as the kernel names them.
+
+    If one of those is read in place, it is a "data" leaf, and its indices and scale follow.
+    """
+
+    flipped: bool = False
+    in_place: InPlace | None = None
+
+
+@dataclass(frozen=True)
+class ChooseProducts:
+    """A rewriting rule. Its choices depend on sizes alone, never on the number of threads."""
+
+    target: Target
+    batch_size: int
+
+    def __call__(self, graph: Graph, node: Node) -> Node:
+        if node.op != "product":
+            return node
+        (a, b), (a_flipped, b_flipped) = node.args, node.attr
+        m, n = self._count(node.rows), node.cols
+        k = self._count(a.rows if a_flipped else a.cols)
+        plain, turned = (graph.transpose(b), b) if b_flipped else (b, graph.transpose(b))
+        lanes = self.target.lanes(node.dtype)
+
+        # Costs are in vector multiply-adds. Moving a vector through a transpose takes about 12.
+        def vectors(count: int) -> int:
+            return -(-count // lanes)
+
+        def transposing(rows: int, cols: int) -> int:
+            return 12 * lanes * vectors(rows) * vectors(cols)
+
+        usual = m * k * vectors(n) + b_flipped * transposing(k, n)
+        if a_flipped:
+            swapped = max(n, 2) * k * vectors(m) + transposing(m, n)
+            if 2 * swapped < usual and not b_flipped:  # a.T @ b is the transpose of b.T @ a.
+                return graph.transpose(self._outer(graph, b, a, flipped=True))
+        else:
+            padded = n if n <= 4 else -(-n // 4) * 4
+            dots = max(m, 4) * padded * (1.3 * vectors(k) + 5) + (not b_flipped) * transposing(k, n)
+            if dots < usual:
+                return self._dot(graph, a, turned)
+        return self._outer(graph, a, plain, flipped=a_flipped)
+
+    def _outer(self, graph: Graph, a: Node, b: Node, *, flipped: bool) -> Node:
+        shape = a.cols if flipped else a.rows, b.cols
+        source, extra, in_place = _unfused(graph, b, self._count(shape[0]))
+        args = a, source, *extra
+        whole = tuple(range(0 if flipped else 1, len(args)))
+        return graph.node("outer", args, shape, a.dtype, Method(flipped, in_place), whole)
+
+    def _dot(self, graph: Graph, a: Node, b: Node) -> Node:
+        source, extra, in_place = _unfused(graph, a, self._count(b.rows))
+        whole = (0, 1, 3)[: 1 + len(extra)] if in_place else (1,)
+        args = source, b, *extra
+        return graph.node("dot", args, (a.rows, b.rows), b.dtype, Method(False, in_place), whole)
+
+    def _count(self, extent: Extent) -> int:
+        return self.batch_size if extent is BATCH else extent
+
+
+def _unfused(graph: Graph, node: Node, uses: int) -> tuple[Node, tuple[Node, ...], InPlace | None]:
+    """If `node` is rows of the data, perhaps converted and scaled, the parts it is made from."""
+    rows, scale = node, []
+    if rows.op == "multiply" and rows.args[1].op == "constant":
+        rows, *scale = rows.args
+    if rows.op == "cast":
+        (rows,) = rows.args
+    if uses > NARROW or rows.op != "take" or rows.args[0].op != "data":
+        return node, (), None
+    table, indices = rows.args
+    return table, (graph.in_memory(indices), *scale), InPlace(table.dtype, bool(scale))
+
+
+def count_chunks(stores: list[Node], batch_size: int) -> int:
+    """How many chunks to split the batch reductions of a traced graph over, or 0 for none.
+
+    Without chunks, all that they read must be kept for the whole batch. That is too much once it
+    spills from the cache and dwarfs the results, of which each chunk needs a copy.
+    """
+    reductions = [node for node in in_order(stores) if reduces_batch(node)]
+    read = {arg for node in reductions for arg in node.args if arg.rows is BATCH}
+    kept = batch_size * sum(arg.cols * np.dtype(arg.dtype).itemsize for arg in read)
+    results = sum(node.rows * node.cols * np.dtype(node.dtype).itemsize for node in reductions)
+    if kept <= 2**20 or (kept < 8 * results and batch_size <= 8192):
+        return 0
+    return min(max(1 << (kept // (16 * results)).bit_length() >> 1, 8), 64)
