@@ -1,0 +1,42 @@
+# Each target installs what it needs into $(VENV), the first time and when pyproject.toml changes.
+# ARGS goes to the command, as in `make test ARGS="-k shuffle"` or `make bench ARGS="fit tiny"`.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# For ci/gpu: what a machine that has CuPy, PyTorch, JAX and pytest is still likely to lack.
+WHEELS ?= array-api-compat array-api-strict platformdirs tqdm
+
+.PHONY: demo test lint bench peers wheels
+
+demo: $(VENV)/examples.installed
+	$(BIN)/python examples/digits.py
+
+test: $(VENV)/test.installed
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/lint.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: peers
+	$(BIN)/python -m benchmarks $(ARGS)
+
+peers: $(VENV)/peers.installed
+
+wheels: $(VENV)/pip.ready
+	rm -rf .wheels
+	$(BIN)/python -m pip download --quiet --no-deps --only-binary=:all: --dest .wheels $(ARGS) $(WHEELS)
+
+$(VENV)/%.installed: pyproject.toml $(VENV)/pip.ready
+	$(BIN)/python -m pip install --quiet --editable . --group $*
+	@touch $@
+
+# pip has read dependency groups since 25.1.
+$(VENV)/pip.ready:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("xpmlp needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet "pip>=25.1"
+	@touch $@
