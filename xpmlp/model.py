@@ -128,7 +128,7 @@ class MLP:
         if not launcher.backend.on_gpu:
             memory.check_training_fits(network, len(optimizer.slots), rows)
         return fit(
-            Train(network, optimizer, shuffle=shuffle),
+            Train(network, optimizer, n_rows if shuffle else None),
             self._state(optimizer, launcher.backend),
             data,
             launcher,

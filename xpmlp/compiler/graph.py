@@ -11,11 +11,20 @@ class Untraceable(Exception):
 
 
 class Size(Enum):
-    BATCH = "the number of rows in the batch, which is known only at run time"
+    """Numbers of rows that are known only at run time."""
+
+    BATCH = "batch"
+    DATA = "data"
 
 
 BATCH = Size.BATCH
 Extent: TypeAlias = int | Size
+
+
+def count(extent: Extent, batch_size: int) -> int:
+    """The most rows that a computed value can have."""
+    return extent if isinstance(extent, int) else batch_size
+
 
 LEAVES = frozenset({"state", "data", "constant", "batch_size", "sweep", "positions", "arange"})
 """Values that no kernel computes: whoever needs one reads it."""

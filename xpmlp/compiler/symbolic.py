@@ -123,10 +123,8 @@ def symbol(graph: Graph, value: Any, dtype: Any) -> Symbol:
     if value is BATCH:
         value = leaf(graph, "batch_size", (), "int64")
     if not isinstance(value, Symbol):
-        if not isinstance(value, int | float | np.generic):
-            raise Untraceable(f"a {type(value).__name__} is neither a number nor an input")
         with np.errstate(over="ignore"):
-            return leaf(graph, "constant", (), dtype, np.dtype(dtype).type(value).item())
+            return leaf(graph, "constant", (), dtype, np.dtype(dtype).type(_number(value)).item())
     if value.dtype == dtype:
         return value
     node = graph.elementwise("cast", (value.node,), value.node.shape, np.dtype(dtype).name)
@@ -158,8 +156,16 @@ def broadcast(shapes: list[tuple[Extent, ...]]) -> tuple[Extent, ...]:
     return tuple(extents.pop() if extents else 1 for extents in axes)
 
 
+def _number(value: Any) -> Any:
+    if not isinstance(value, int | float | np.generic):
+        raise Untraceable(f"a {type(value).__name__} is neither a number nor an input")
+    return value
+
+
 def _promoted(op: str, operands: tuple[Any, ...]) -> np.dtype[Any]:
-    kinds = [0 if x is BATCH else getattr(x, "dtype", x) for x in operands]
+    kinds = [
+        0 if x is BATCH else x.dtype if isinstance(x, Symbol) else _number(x) for x in operands
+    ]
     dtype = np.result_type(*kinds)
     if op in FLOAT_ONLY:
         allowed = "f"

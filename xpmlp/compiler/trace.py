@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from xpmlp.arrays import Arrays
-from xpmlp.compiler.graph import BATCH, LEAVES, Graph, Node, Untraceable, in_order
+from xpmlp.compiler.graph import BATCH, LEAVES, Extent, Graph, Node, Untraceable, in_order
 from xpmlp.compiler.namespace import DTYPES, SymbolicNamespace
 from xpmlp.compiler.symbolic import Symbol, leaf
 
@@ -13,7 +13,8 @@ from xpmlp.compiler.symbolic import Symbol, leaf
 class Input(NamedTuple):
     kind: Literal["data", "state"]
     name: str
-    shape: tuple[int, ...]
+    shape: tuple[Extent, ...]
+    """Data has `Size.DATA` rows, so that one trace serves for any number."""
     dtype: str
 
 

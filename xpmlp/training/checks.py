@@ -28,7 +28,7 @@ def dataset(
         data["sample_weight"] = _sample_weights(network, backend, weights, name, x.shape[0])
     if backend is NUMPY:
         # From any other layout, such as a data frame's, `take` copies all the data at every step.
-        return {name: np.require(array, requirements="CA") for name, array in data.items()}
+        return {name: np.require(array, requirements=["C", "A"]) for name, array in data.items()}
     return data
 
 

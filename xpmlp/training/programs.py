@@ -39,7 +39,8 @@ class Train:
 
     network: Network
     optimizer: Optimizer
-    shuffle: bool
+    rows_to_shuffle: int | None
+    """How many rows the data has, or None to take them in order."""
 
     def __call__(self, values: Arrays, batch: Batch, *, xp: Namespace) -> Arrays:
         network, context = self.network, Context(xp, values, training=True)
@@ -54,8 +55,8 @@ class Train:
         return {**moved, **kept.state, "loss": loss}
 
     def _read(self, values: Arrays, batch: Batch, xp: Namespace) -> list[Array]:
-        if not self.shuffle:
+        if self.rows_to_shuffle is None:
             return [batch.rows_of(values[name]) if name in values else None for name in DATA]
-        n_rows, epoch = values["x"].shape[0], values["epoch"] + batch.sweep
-        rows = shuffled(batch.positions, n_rows, values["seed"], epoch, xp=xp)
+        epoch = values["epoch"] + batch.sweep
+        rows = shuffled(batch.positions, self.rows_to_shuffle, values["seed"], epoch, xp=xp)
         return [xp.take(values[name], rows, axis=0) if name in values else None for name in DATA]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from xpmlp.compiler.formula import Term, formula_of
-from xpmlp.compiler.graph import BATCH, REDUCTIONS, Extent, Node
+from xpmlp.compiler.graph import REDUCTIONS, Extent, Node
 from xpmlp.compiler.plan import Kernel, loop_shape
 from xpmlp.engines.cpu.layout import Layout
 from xpmlp.engines.cpu.loops import Fold, Map, Transpose
@@ -58,24 +58,24 @@ class Caller:
         (a, b, *extra), (flipped, in_place) = node.args, node.attr
         lanes, widest = self.target.lanes(node.dtype), self.target.registers // 8
         source = self.layout[a]
-        left: tuple[int | Varying, ...]
         if flipped:
             start, step = source.block() if node.partial else source.block_of_columns()
-            left = start, 1, step
+            left: Any = start, 1, step
         else:
             left = *source.block(), 1
         rows = _extent(node.rows) if node.partial else ROWS
         depth = ROWS if node.partial else _extent(a.rows if flipped else a.cols)
-        rest = node.cols % (widest * lanes)
+        rest: int = node.cols % (widest * lanes)
         for col, cols in (0, node.cols - rest), (node.cols - rest, rest):
             if cols:
                 vectors = min(-(-cols // lanes), widest)
                 height = min((self.target.registers * 3 // 4) // vectors, 8)
-                height = node.rows if node.rows is not BATCH and node.rows <= 4 else height
+                height = node.rows if isinstance(node.rows, int) and node.rows <= 4 else height
                 ragged = cols % lanes > 0 and (node.cols == 1 or in_place is not None)
                 right = self._operand(b, extra, by_block=node.partial, col=col)
-                arguments = *left, *right, *self._result(node, col), rows, depth, cols, _begun(node)
-                yield Call(Outer(node.dtype, height, vectors, ragged, in_place), arguments)
+                matrices = *left, *right, *self._result(node, col)
+                kernel = Outer(node.dtype, height, vectors, ragged, in_place)
+                yield Call(kernel, (*matrices, rows, depth, cols, _begun(node)))
 
     def _dot(self, node: Node) -> Call:
         a, b, *extra = node.args
@@ -126,7 +126,7 @@ class Caller:
 
 
 def _extent(extent: Extent) -> Varying:
-    return BATCH_SIZE if extent is BATCH else Varying(extent)
+    return Varying(extent) if isinstance(extent, int) else BATCH_SIZE
 
 
 def _begun(node: Node) -> Varying:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from xpmlp.arrays import Array, Arrays
+from xpmlp.compiler.graph import Size
 from xpmlp.compiler.trace import Input
 from xpmlp.engines.cpu.build import Build, build
 from xpmlp.engines.cpu.driver import Control
@@ -33,8 +34,8 @@ class CpuEngine:
     def start(self, job: Job) -> "CpuRun":
         data = {name: _readable(name, array, job.n_rows) for name, array in job.data.items()}
         inputs = (
-            *(Input("data", name, x.shape, _name(x.dtype)) for name, x in data.items()),
-            *(Input("state", name, x.shape, _name(x.dtype)) for name, x in job.state.items()),
+            *(Input("data", k, (Size.DATA, x.shape[1]), _name(x.dtype)) for k, x in data.items()),
+            *(Input("state", k, x.shape, _name(x.dtype)) for k, x in job.state.items()),
         )
         built = build(job.program, inputs, job.batch_size, self.n_threads, self.target)
         return CpuRun(job, data, built)

@@ -74,7 +74,8 @@ class Pointer:
 def first_lanes(count: Any, lanes: int) -> Value:
     """A mask of the first `count` lanes."""
     f: Function = count.f
-    return f.vector(range(lanes), "int32") < count.call("smin", lanes).cast("int32")
+    limit: Value = count.call("smin", lanes).cast("int32")
+    return f.vector(range(lanes), "int32") < limit
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpmlp.compiler.graph import BATCH, Extent, Graph, Node, in_order, reduces_batch
+from xpmlp.compiler.graph import BATCH, Extent, Graph, Node, count, in_order, reduces_batch
 from xpmlp.engines.cpu.products import InPlace
 from xpmlp.engines.cpu.target import Target
 
@@ -72,7 +72,7 @@ class ChooseProducts:
         return graph.node("dot", args, (a.rows, b.rows), b.dtype, Method(False, in_place), whole)
 
     def _count(self, extent: Extent) -> int:
-        return self.batch_size if extent is BATCH else extent
+        return count(extent, self.batch_size)
 
 
 def _unfused(graph: Graph, node: Node, uses: int) -> tuple[Node, tuple[Node, ...], InPlace | None]:

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from xpmlp.compiler.graph import BATCH, LEAVES, Extent, Node
+from xpmlp.compiler.graph import LEAVES, Extent, Node, count
 from xpmlp.compiler.plan import Stage
 from xpmlp.engines.cpu.target import Target
 
@@ -42,7 +42,7 @@ class Scheduler:
         return -(-self.batch_size // max(self.n_chunks, 1))
 
     def count(self, extent: Extent) -> int:
-        return self.batch_size if extent is BATCH else extent
+        return count(extent, self.batch_size)
 
     def cost(self, stage: Stage) -> int:
         return sum(self._cost(node) for kernel in stage.kernels for node in kernel)
@@ -105,7 +105,7 @@ def _row_bytes(node: Node) -> int:
     return int(node.cols * np.dtype(node.dtype).itemsize)
 
 
-def _evenly(count: int, n_parts: int, grain: int) -> list[tuple[int, int]]:
-    edges = sorted({count, *(round(count * i / n_parts / grain) * grain for i in range(n_parts))})
-    edges = [edge for edge in edges if edge <= count]
+def _evenly(total: int, n_parts: int, grain: int) -> list[tuple[int, int]]:
+    edges = sorted({total, *(round(total * i / n_parts / grain) * grain for i in range(n_parts))})
+    edges = [edge for edge in edges if edge <= total]
     return list(pairwise(edges))

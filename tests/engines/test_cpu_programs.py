@@ -1,0 +1,120 @@
+"""The compiler knows no network: any pure function of the right form runs, in the right order."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from tests.engines.jobs import run
+from tests.helpers import assert_close, problem
+from xpmlp import SGD
+from xpmlp.maths.activations import Identity, Tanh
+from xpmlp.maths.layers import Activate, Backward, Dense, Forward, Layer, Parameter, Sequential
+from xpmlp.maths.losses import SquaredError
+from xpmlp.maths.network import Network
+from xpmlp.training.programs import Train
+
+pytestmark = pytest.mark.usefixtures("guarded", "eager_threads")
+
+RNG = np.random.default_rng(0)
+X, W, V = RNG.normal(size=(45, 19)), RNG.normal(size=(19, 19)), RNG.normal(size=19)
+
+
+def assert_engines_agree(program, data, state):
+    options = {"batch_size": 20, "sweeps": 2, "n_threads": 3}
+    expected = run(program, data, state, engine="reference", **options)
+    actual = run(program, data, state, engine="compiled", **options)
+    assert actual.keys() == expected.keys()
+    for name, value in expected.items():
+        assert_close(actual[name], value, 1e-12)
+
+
+def clipped_step(xp, x, w, v):
+    dw = x.T @ xp.tanh(x @ w + v)
+    return {"w": w - dw / xp.maximum(xp.sqrt(xp.sum(dw * dw)), 1.0)}
+
+
+PROGRAMS = {
+    "clipping by norm": clipped_step,
+    "state read whole, then replaced": lambda xp, x, w, v: {
+        "w": xp.tanh(w @ w),
+        "v": v * w.shape[0],
+    },
+    "transposed in place": lambda xp, x, w, v: {"w": w.T},
+    "both transposed": lambda xp, x, w, v: {"w": xp.tanh(w.T @ (2 * w).T)},
+    "rows to a vector": lambda xp, x, w, v: {"v": xp.sum(w, axis=1) + xp.max(x, axis=0)},
+    "a vector as a column": lambda xp, x, w, v: {"w": w * v[:, None] + xp.reshape(v, (1, -1))},
+    "old state in a result": lambda xp, x, w, v: {"v": v + 1, "r": x * v, "log": xp.sum(v)},
+    "a vector of results": lambda xp, x, w, v: {"r": xp.mean(x - xp.mean(x, axis=0), axis=1)},
+    "rows of the state": lambda xp, x, w, v: {
+        "r": xp.take(w, xp.astype(xp.abs(xp.sum(x, axis=1)), xp.int32) % 19, axis=0),
+        "w": w + 1,
+    },
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_program_gives_what_it_does_on_the_reference_engine(name):
+    def program(values, batch, *, xp):
+        return PROGRAMS[name](xp, batch.rows_of(values["x"]), values["w"], values["v"])
+
+    assert_engines_agree(program, {"x": X}, {"w": W, "v": V})
+
+
+def test_two_states_can_swap():
+    def program(values, batch, *, xp):
+        return {"a": values["b"], "b": values["a"]}
+
+    swapped = run(program, {"x": X}, {"a": W, "b": 2 * W}, engine="compiled")
+    assert (swapped["a"] == 2 * W).all()
+    assert (swapped["b"] == W).all()
+
+
+def test_an_index_out_of_range_reads_the_last_row():
+    def program(values, batch, *, xp):
+        return {"r": xp.take(values["x"], 10**12 * (2 * batch.positions - 45), axis=0)}
+
+    assert (run(program, {"x": X}, engine="compiled")["r"] == X[-1]).all()
+
+
+@dataclass(frozen=True)
+class Centre(Layer):
+    """Subtracts the batch's mean, and keeps a running mean as untrained state."""
+
+    @property
+    def parameters(self):
+        return (Parameter("mean", (5,), frozen=True),)
+
+    def forward(self, x, context):
+        mean = context.xp.mean(x, axis=0)
+        return Forward(x, x - mean, state={"mean": 0.9 * context.values["mean"] + 0.1 * mean})
+
+    def backward(self, dy, kept, context, *, need_dx):
+        return Backward(dy - context.xp.mean(dy, axis=0))
+
+
+@dataclass(frozen=True)
+class Skip(Sequential):
+    def forward(self, x, context):
+        kept = super().forward(x, context)
+        return Forward(x, x + kept.y, kept.inner, kept.state)
+
+    def backward(self, dy, kept, context, *, need_dx):
+        back = super().backward(dy, kept, context, need_dx=True)
+        return Backward(dy + back.dx, back.gradients)
+
+
+def test_new_layers_compile_with_no_change_to_the_compiler():
+    def dense(name, outputs, **options):
+        return Dense(
+            Parameter(f"w{name}", (5, outputs), **options), Parameter(f"b{name}", (outputs,))
+        )
+
+    block = Skip((dense(1, 5, rate=0.5), Activate(Tanh()), Centre()))
+    body = Sequential((dense(0, 5, frozen=True), block, dense(2, 3)))
+    network = Network(body, Identity(), SquaredError(), 5, 3, l2=0.1, dtype="float64")
+    state = {p.name: RNG.normal(size=p.shape) for p in network.parameters}
+    state |= {name: np.asarray(0) for name in ("t", "seed", "epoch")}
+    x, y = problem("reals", rows=45)
+
+    assert_engines_agree(Train(network, SGD(0.05), 45), {"x": x, "y": y}, state)

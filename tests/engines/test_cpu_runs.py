@@ -1,0 +1,131 @@
+"""What a compiled run does to the process around it: memory, threads, and the processor's mode."""
+
+import os
+import signal
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from tests.engines.jobs import apply, run
+from tests.helpers import assert_same_bits, classifier, parameters, problem
+from xpmlp import MLP, SGD, Adam
+from xpmlp.backend import NUMPY
+from xpmlp.engines import Launcher
+from xpmlp.engines.cpu import engine, jit
+from xpmlp.engines.interface import Job
+from xpmlp.maths.activations import LeakyReLU
+
+
+def peak_bytes(action):
+    action()  # Compiling allocates, once.
+    tracemalloc.start()
+    try:
+        action()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("batch_size", [None, 64])
+@pytest.mark.parametrize("hidden", [3, 32])
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "float64"])
+def test_the_input_is_not_copied_or_converted(dtype, hidden, batch_size):
+    x, y = np.ones((40_000, 1_000), dtype), np.zeros(40_000)
+    net = MLP([1_000, hidden, 1], input_scale=1 / 255, seed=0, engine="compiled", n_threads=2)
+
+    def use():
+        net.fit(x, y, epochs=1, batch_size=batch_size)
+        net.predict(x)
+
+    assert peak_bytes(use) < x.size / 2
+
+
+def test_no_python_runs_and_nothing_is_allocated_for_a_step():
+    def program(values, batch, *, xp):
+        calls.append(xp)
+        return {"total": values["total"] + xp.sum(batch.rows_of(values["x"]))}
+
+    calls = []
+    job = Job(program, {"x": np.ones((10, 3))}, {"total": np.zeros(())}, 10, 2)
+    started, _ = Launcher(NUMPY, "compiled").start(job)
+
+    assert peak_bytes(lambda: started.advance(10_000)) < 10_000
+    assert (len(calls), started.state()["total"]) == (1, 2 * 10_000 * 6)
+
+
+def test_offsets_are_64_bit():
+    x = np.zeros((2**16 + 2, 2**16), np.uint8)  # Pages that are never touched take no memory.
+    x[-1, -1] = 7
+
+    def program(values, batch, *, xp):
+        rows = xp.take(values["x"], batch.positions + (2**16 + 1), axis=0)
+        return {"total": xp.sum(xp.astype(rows, xp.float32))}
+
+    started, _ = Launcher(NUMPY, "compiled").start(Job(program, {"x": x}, {}, len(x), 1))
+    assert started.advance(1)["total"].tolist() == [7]
+
+
+def test_denormals_are_flushed_inside_a_call_and_not_after_it():
+    x = np.full((1, 4), 1e-30, np.float32)
+    assert not apply(lambda xp, x: x * 1e-10, x).any()
+    assert (x * np.float32(1e-10)).view(np.int32).all()
+
+
+def test_new_settings_and_similar_widths_compile_nothing_new():
+    def train(widths, rate, slope):
+        x, y = problem("labels", 300, widths[0], widths[-1])
+        net = MLP(widths, [LeakyReLU(slope), "softmax"], engine="compiled", seed=0)
+        net.fit(x, y, optimizer=Adam(rate), epochs=1, batch_size=widths[0])
+        return len(jit._addresses)
+
+    assert train([64, 128, 10], 1e-3, 0.01) == train([90, 192, 12], 0.9, 0.999)
+
+
+def test_no_thread_outlives_a_fit(eager_threads):
+    before = threading.active_count()
+    classifier(engine="compiled", n_threads=4).fit(*problem())
+    assert threading.active_count() == before
+
+
+def test_the_leader_does_the_work_of_helpers_that_never_come(eager_threads, monkeypatch):
+    helped, alone = (classifier(engine="compiled", n_threads=3) for _ in range(2))
+    helped.fit(*problem())
+    monkeypatch.setattr(engine.CpuRun, "_help", lambda run, share: None)
+    alone.fit(*problem())
+    assert_same_bits(parameters(alone), parameters(helped))
+
+
+def test_many_threads_can_predict_at_once(eager_threads):
+    net, inputs = classifier(engine="compiled"), [problem(seed=i)[0] for i in range(40)]
+    with ThreadPoolExecutor(8) as pool:
+        assert_same_bits(list(pool.map(net.predict, inputs)), [net.predict(x) for x in inputs])
+
+
+def test_ctrl_c_gives_up_a_long_step_and_leaves_the_state_whole():
+    def program(values, batch, *, xp):
+        x = batch.rows_of(values["x"]) * values["v"]
+        for _ in range(60):
+            x = xp.tanh(x @ values["w"])
+        return {"v": values["v"] + xp.sum(x, axis=0)}
+
+    # One step is 10^14 multiply-adds: it would never end by itself.
+    state = {"w": np.eye(512, dtype=np.float32), "v": np.ones(512, np.float32)}
+    n_rows = 6 * 10**6
+    job = Job(program, {"x": np.ones((n_rows, 1), np.float32)}, state, n_rows, n_rows)
+    started, _ = Launcher(NUMPY, "compiled").start(job)
+
+    threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        started.advance(1)
+
+    assert started.steps == 0
+    assert (started.state()["v"] == 1).all()
+
+
+@pytest.mark.parametrize("data", [np.ones((9, 3)), np.ones(10)])
+def test_data_of_the_wrong_shape_never_reaches_a_kernel(data):
+    with pytest.raises(ValueError, match="not a matrix of 10 rows"):
+        run(SGD, {"x": np.ones((10, 3)), "y": data}, engine="compiled")
