@@ -18,6 +18,7 @@ def report(title: str, workloads: Sequence[Workload], race: Race) -> list[str]:
     """Print the table, and return what is wrong with the losses."""
     table, faults = Table(f"{title}, µs a step", race), []
     ours, *peers = race.contenders
+    peak = 0.0
     for workload in workloads:
         notes = []
         if peers:
@@ -28,7 +29,8 @@ def report(title: str, workloads: Sequence[Workload], race: Race) -> list[str]:
         flops = workload.flops * workload.steps / best["xpmlp"][0]
         notes.append(f"{flops / 1e9:,.1f} GFLOP/s")
         if not ours.settings.get("gpu"):
-            peak = peak_flops(ours.threads)
+            # A peak taken while the machine was busy would flatter, so the highest so far counts.
+            peak = max(peak, peak_flops(ours.threads))
             notes[-1] += f" = {flops / peak:.0%} of a peak of {peak / 1e9:.0f}"
         table.add(str(workload), best, workload.steps, "; ".join(notes))
     if table.ratios:
