@@ -5,7 +5,7 @@ import pytest
 pytest.importorskip("llvmlite")
 
 from tests.engines.jobs import fenced
-from xpmlp.engines.cpu import build, engine, layout, schedule, target
+from xpmlp.engines.cpu import build, engine, layout, schedule, target, threads
 
 POISON = 0xFF  # NaN as a float, and out of range as an index.
 
@@ -25,7 +25,7 @@ def cpu(request):
         name, feature, *vectors = X86_TARGETS[request.param]
         if f"+{feature}" not in host.features.split(","):
             pytest.skip(f"this processor has no {feature}")
-        chosen = target.Target(host.triple, name, "", *vectors)
+        chosen = target.Target(host.triple, name, "", *vectors, host.cores)
     elif host.is_x86:
         pytest.skip("one of the named targets has the same vectors")
     with pytest.MonkeyPatch.context() as patch:
@@ -70,12 +70,12 @@ def guarded():
 def eager_threads(request):
     """Small problems take the paths of large ones: threads, several blocks, and chunks."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(engine, "WORTH_STARTING_THREADS", 0)
-        patch.setattr(build, "WORTH_SHARING_A_STEP", 0)
+        patch.setattr(threads, "WORTH_STARTING_THREADS", 0)
+        patch.setattr(schedule, "WORTH_SHARING_A_STEP", 0)
+        patch.setattr(threads, "SURE_TO_GAIN", 0)
         patch.setattr(schedule, "WORTH_A_THREAD", 1)
         patch.setattr(schedule, "TILE_ROWS", 3)
-        if request.param == "chunked":
-            patch.setattr(build, "count_chunks", lambda stores, batch_size: 3)
+        patch.setattr(build, "count_chunks", lambda *_: 3 * (request.param == "chunked"))
         build.build.cache_clear()
         yield
     build.build.cache_clear()

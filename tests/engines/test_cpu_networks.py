@@ -46,11 +46,12 @@ def experiments(draw):
     sizes = [draw(WIDTHS), *(max(draw(WIDTHS), 1 + (g == "softmax")) for g in activations)]
     n_rows = draw(st.integers(1, 70) | st.sampled_from([150, 601]))
     x, y = problem(kind, n_rows, sizes[0], sizes[-1])
-    y = np.minimum(y, 4) if kind == "counts" else y  # Larger counts make these steps diverge.
     stored = draw(st.sampled_from(["float32", "float64", "uint8", "int16", "bool"]))
     x = x > 0 if stored == "bool" else np.abs(40 * x).astype(stored)
     dtype = draw(st.sampled_from(["float32", "float64"]))
     model = {"loss": loss, "dtype": dtype, "l2": draw(st.sampled_from([0, 0.01]))}
+    if last == "exp":  # Otherwise it starts in the hundreds, and a few steps can diverge.
+        y, model["init"] = np.minimum(y, 2), "small_normal"
     model["input_scale"] = 1 if stored == "bool" else 1 / 255
     batch_size = draw(st.none() | st.integers(-(-n_rows // 4), n_rows))
     weights = draw(st.sampled_from([None, np.linspace(0.5, 2, n_rows)]))

@@ -14,7 +14,7 @@ from tests.helpers import assert_same_bits, classifier, parameters, problem
 from xpmlp import MLP, SGD, Adam
 from xpmlp.backend import NUMPY
 from xpmlp.engines import Launcher
-from xpmlp.engines.cpu import engine, jit
+from xpmlp.engines.cpu import jit, threads
 from xpmlp.engines.interface import Job
 from xpmlp.maths.activations import LeakyReLU
 
@@ -93,7 +93,7 @@ def test_no_thread_outlives_a_fit(eager_threads):
 def test_the_leader_does_the_work_of_helpers_that_never_come(eager_threads, monkeypatch):
     helped, alone = (classifier(engine="compiled", n_threads=3) for _ in range(2))
     helped.fit(*problem())
-    monkeypatch.setattr(engine.CpuRun, "_help", lambda run, share: None)
+    monkeypatch.setattr(threads.Team, "_help", lambda team, frame: None)
     alone.fit(*problem())
     assert_same_bits(parameters(alone), parameters(helped))
 

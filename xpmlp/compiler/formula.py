@@ -54,11 +54,15 @@ def formula_of(kernel: Kernel, written: Container[Node]) -> Formula:
 
     for node in kernel:
         if node.op == "store":
-            add("write", node, (operand(node.args[0]),), outside=node.attr.kind != "state")
+            operand(node.args[0])
         elif node.op == "take":
             place[node] = add("take", node, (operand(node.args[1]),), node.args[0].op == "data")
         else:
             place[node] = add(node.op, node, tuple(map(operand, node.args)))
-        if node in written and node.op not in REDUCTIONS:
+    # Writing comes last, so that a result may take the memory of an operand.
+    for node in kernel:
+        if node.op == "store":
+            add("write", node, (place[node.args[0]],), outside=node.attr.kind != "state")
+        elif node in written and node.op not in REDUCTIONS:
             add("write", node, (place[node],))
     return Formula(tuple(terms), tuple(nodes))

@@ -25,6 +25,10 @@ class Stage:
     rows: Extent
     kernels: tuple[Kernel, ...]
 
+    @property
+    def nodes(self) -> list[Node]:
+        return [node for kernel in self.kernels for node in kernel]
+
 
 @dataclass(frozen=True)
 class Plan:

@@ -131,7 +131,7 @@ def check_finite(name: str, array: Array, dtype: str, backend: Backend) -> None:
 def _from_host(name: str, value: Array) -> Array:
     if hasattr(value, "toarray"):
         raise TypeError(f"{name} is a sparse matrix. Pass {name}.toarray().")
-    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+    if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
         raise ValueError(f"{name} has masked values. Fill them in or drop their rows.")
     try:
         array = np.asarray(value)

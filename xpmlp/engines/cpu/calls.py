@@ -8,7 +8,7 @@ import numpy as np
 
 from xpmlp.compiler.formula import Term, formula_of
 from xpmlp.compiler.graph import REDUCTIONS, Extent, Node
-from xpmlp.compiler.plan import Kernel, loop_shape
+from xpmlp.compiler.plan import Kernel, Stage, loop_shape
 from xpmlp.engines.cpu.layout import Layout
 from xpmlp.engines.cpu.loops import Fold, Map, Transpose
 from xpmlp.engines.cpu.products import Dot, Outer
@@ -27,7 +27,10 @@ class Caller:
     lanes: int
     chunk_rows: int
 
-    def calls(self, kernel: Kernel) -> Iterator[Call]:
+    def calls(self, stage: Stage) -> list[Call]:
+        return [call for kernel in stage.kernels for call in self._calls(kernel)]
+
+    def _calls(self, kernel: Kernel) -> Iterator[Call]:
         node = kernel[0]
         if shape := loop_shape(node):
             yield self._map(kernel, shape)

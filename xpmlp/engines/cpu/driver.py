@@ -13,7 +13,7 @@ from typing import Any
 
 from xpmlp.engines.cpu.ir import Function, Value, Variable
 from xpmlp.engines.cpu.memory import Pointer
-from xpmlp.engines.cpu.tape import Slot, Span
+from xpmlp.engines.cpu.tape import SPAN_LENGTH, Slot
 from xpmlp.engines.cpu.target import Target
 
 SPINS = 2000  # Some tens of microseconds, after which a waiting thread offers its core to others.
@@ -31,6 +31,8 @@ class Control(IntEnum):
     N_ROWS = auto()
     BATCH_SIZE = auto()
     STEPS_WANTED = auto()
+    FIRST_STEP = auto()
+    """The step that the logs begin with."""
     WORK = auto()
     YIELD = auto()
     """The addresses of `Work` and of `sched_yield`."""
@@ -48,8 +50,8 @@ class Work:
         tape = Pointer.at(control[Control.TAPE])
         share = tape + frame[Slot.SHARE]
         with f.loop(0, share[0]) as s:
-            span = share + (1 + s * len(Span._fields))
-            start, stop, block, chunk, of_batch, calls = (span[i] for i in range(len(Span._fields)))
+            span = share + (1 + s * SPAN_LENGTH)
+            start, stop, block, chunk, of_batch, calls = (span[i] for i in range(SPAN_LENGTH))
             stop = of_batch.differs(0).where(stop.call("smin", frame[Slot.BATCH_SIZE]), stop)
             frame[Slot.CHUNK] = chunk
             with (
@@ -83,7 +85,8 @@ class Lead:
         with _denormals_flushed(f, target), f.loop(0, control[Control.STEPS_WANTED]) as step:
             sweep = (first + step) / per_sweep
             start = (first + step - sweep * per_sweep) * size
-            news = {Slot.STEP: step, Slot.SWEEP: sweep, Slot.BATCH_START: start}
+            news = {Slot.SWEEP: sweep, Slot.BATCH_START: start}
+            news[Slot.STEP] = first + step - control[Control.FIRST_STEP]
             news[Slot.BATCH_SIZE] = (n_rows - start).call("smin", size)
             with f.loop(0, tape[0]) as p:
                 # Only the last phase writes the state, so once begun it is always finished.

@@ -125,10 +125,14 @@ def _minus_multiple(x: Value, n: Value, constant: Fraction, parts: int) -> Value
 
 
 def _series(x: Value, coefficients: list[float]) -> Value:
-    total = x.f.constant(coefficients[-1], x.dtype, x.lanes)
-    for coefficient in coefficients[-2::-1]:
-        total = total.call("fmuladd", x, coefficient)
-    return total
+    """By Estrin's scheme, in pairs. Horner's single long chain leaves the processor waiting."""
+    terms = [x.f.constant(c, x.dtype, x.lanes) for c in coefficients]
+    while len(terms) > 1:
+        pairs = [
+            high.call("fmuladd", x, low) for low, high in zip(terms[::2], terms[1::2], strict=False)
+        ]
+        terms, x = pairs + terms[2 * len(pairs) :], x * x
+    return terms[0]
 
 
 def _power_of_two(n: Value, dtype: str) -> Value:

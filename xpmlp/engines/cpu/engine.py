@@ -1,7 +1,6 @@
 """Running a compiled program: its memory, its threads, and its arrays on the way in and out."""
 
 import ctypes
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -15,15 +14,10 @@ from xpmlp.engines.cpu.build import Build, build
 from xpmlp.engines.cpu.driver import Control
 from xpmlp.engines.cpu.tape import Slot
 from xpmlp.engines.cpu.target import Target
+from xpmlp.engines.cpu.threads import Team, address
 from xpmlp.engines.interface import Job
 
 PAGE, HUGE_PAGE = 2**12, 2**21
-# In vector multiply-adds: about half a millisecond, and a tenth of a second.
-WORTH_STARTING_THREADS = 3 * 10**6
-SLOW_STEP = 3 * 10**8
-
-Leader = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-Helper = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
 
 
 @dataclass(frozen=True)
@@ -56,13 +50,13 @@ class CpuRun:
         words = allocate(8 * (32 + built.n_shares * length)).view(np.int64)
         words[:] = 0
         self._control, self._frames = words[:32], words[32:].reshape(built.n_shares, length)
-        self._frames[:, Slot.ARENA] = start = _address(self._memory)
+        self._frames[:, Slot.ARENA] = start = address(self._memory)
         self._frames[:, Slot.SCRATCH] = start + arena + scratch * np.arange(built.n_shares)
         self._frames[:, Slot.LAST_DATA_ROW] = job.n_rows - 1
         self._point_at(self._arrays)
         for slot, value in {
-            Control.TAPE: _address(built.tape),
-            Control.FRAMES: _address(self._frames),
+            Control.TAPE: address(built.tape),
+            Control.FRAMES: address(self._frames),
             Control.FRAME_LENGTH: length,
             Control.N_ROWS: job.n_rows,
             Control.BATCH_SIZE: job.batch_size,
@@ -70,31 +64,17 @@ class CpuRun:
             Control.YIELD: _sched_yield(),
         }.items():
             self._control[slot] = value
+        self._team = Team(built, self._control, self._frames)
 
     @property
     def steps(self) -> int:
         return int(self._control[Control.STEPS_DONE])
 
     def advance(self, steps: int) -> Arrays:
-        built, control = self._built, self._control
         logs = self._outputs("log", steps)
         self._point_at(logs)
         self._arrays |= logs  # They must outlive the threads, whatever ends this call.
-        control[Control.STEPS_WANTED], control[Control.STOP] = steps, 0
-        if built.cost * steps < WORTH_STARTING_THREADS:
-            self._lead()
-            return logs
-        # Threads last for one call, so none is left idle, and a fork finds none.
-        with ThreadPoolExecutor(built.n_shares) as pool:
-            try:
-                for share in range(1, built.n_shares):
-                    pool.submit(self._help, share)
-                if built.cost < SLOW_STEP:
-                    self._lead()
-                else:  # Python hears Ctrl-C only on this thread, and only outside compiled code.
-                    pool.submit(self._lead).result()
-            finally:
-                control[Control.STOP] = 1
+        self._team.advance(steps)
         return logs
 
     def state(self) -> Arrays:
@@ -103,12 +83,6 @@ class CpuRun:
     def results(self) -> Arrays:
         names = [store.attr.name for store in self._built.stores if store.attr.kind == "rows"]
         return {name: self._arrays[name] for name in names}
-
-    def _lead(self) -> None:
-        Leader(self._built.lead)(_address(self._control))
-
-    def _help(self, share: int) -> None:
-        Helper(self._built.help)(_address(self._control), _address(self._frames[share]))
 
     def _outputs(self, kind: str, rows: int) -> dict[str, Array]:
         return {
@@ -119,7 +93,7 @@ class CpuRun:
 
     def _point_at(self, arrays: Arrays) -> None:
         for name, array in arrays.items():
-            self._frames[:, self._built.layout.named[name].origin] = _address(array)
+            self._frames[:, self._built.layout.named[name].origin] = address(array)
 
     def _packed(self, name: str) -> Array:
         """A view of one of the state's arrays, among its padding."""
@@ -132,7 +106,7 @@ def allocate(size: int) -> Array:
     """Aligned bytes. From 4 MiB up NumPy asks for huge pages, which products run faster on."""
     alignment = HUGE_PAGE if size >= HUGE_PAGE // 2 else 128
     memory = np.empty(-(-size // alignment) * alignment + alignment, np.uint8)
-    start = -_address(memory) % alignment
+    start = -address(memory) % alignment
     return memory[start : start + size]
 
 
@@ -144,10 +118,6 @@ def _readable(name: str, array: Array, n_rows: int) -> Array:
     if array.dtype.kind == "f" and array.itemsize not in (4, 8):
         dtype = "float32" if array.itemsize < 4 else "float64"
     return np.require(array, dtype, ["C", "A"])
-
-
-def _address(array: Array) -> int:
-    return int(array.__array_interface__["data"][0])
 
 
 @cache

@@ -56,7 +56,8 @@ def machine_code(source: str, target: Target) -> bytes:
 
 
 def _key(source: str, target: Target) -> str:
-    return hashlib.sha256(repr((source, target, llvm.llvm_version_info)).encode()).hexdigest()[:40]
+    facts = source, target.triple, target.cpu, target.features, llvm.llvm_version_info
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:40]
 
 
 def _link(code: bytes, symbol: str, target: Target) -> int:

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpmlp.compiler.graph import Node
-from xpmlp.compiler.plan import Plan, Stage
+from xpmlp.compiler.graph import Extent, Node
+from xpmlp.compiler.plan import Kernel, Plan, Stage
 from xpmlp.compiler.symbolic import as_matrix
 from xpmlp.compiler.trace import Input
-from xpmlp.engines.cpu.schedule import Scheduler
+from xpmlp.engines.cpu.schedule import Schedule
 from xpmlp.engines.cpu.tape import Slot, Varying
 
 LINE = 64
@@ -51,77 +51,95 @@ class Buffer(NamedTuple):
 
 
 class Layout:
-    def __init__(
-        self,
-        plan: Plan,
-        inputs: tuple[Input, ...],
-        sizes: Scheduler,
-        blocks: dict[Stage, int],
-        lanes: int,
-    ) -> None:
+    def __init__(self, schedule: Schedule, inputs: tuple[Input, ...], lanes: int) -> None:
         self.arena_bytes = self.scratch_bytes = 0
         self.named: dict[str, Buffer] = {}
         self.outside: list[str] = []
         """The names whose addresses a run puts in its frames, from `Slot.OUTSIDE` on."""
-        self._lanes = lanes
+        self._schedule, self._lanes = schedule, lanes
         self._buffers: dict[Node, Buffer] = {}
+
         for given in inputs:
             rows, cols = as_matrix(given.shape)
             if given.kind == "data":
                 self._place_outside(given.name, cols, given.dtype, Slot.ZERO)
             else:
-                self.named[given.name] = self._in_arena(sizes.count(rows), cols, given.dtype)
-        for stage, block in blocks.items():
-            self._place_in_scratch(stage, block, plan.local)
-            for node in (node for kernel in stage.kernels for node in kernel):
-                if node in plan.shared:
-                    copies = sizes.n_chunks if node.partial else 1
-                    rows = sizes.count(node.rows)
-                    self._buffers[node] = self._in_arena(rows, node.cols, node.dtype, copies)
-                elif node.op == "store" and node.attr.kind != "state":
-                    counter = Slot.STEP if node.attr.kind == "log" else Slot.POSITION
-                    self._place_outside(node.attr.name, node.cols, node.dtype, counter)
+                self.named[given.name] = self._in_arena(rows, cols, given.dtype)
+        for node in (node for stage in schedule.private for node in stage.nodes):
+            buffer = self._padded(node.rows, node.cols, node.dtype)
+            self._buffers[node] = buffer._replace(offset=self.scratch_bytes, counter=Slot.FIRST_ROW)
+            self.scratch_bytes += buffer.size
+        stages, start = [s for s in schedule.costs if s not in schedule.private], self.scratch_bytes
+        for stage in stages:
+            self._place_results(stage)
+            self.scratch_bytes = max(self.scratch_bytes, self._place_locals(stage, start))
 
     def __getitem__(self, node: Node) -> Buffer:
         if node.op == "store":
             return self.named[node.attr.name]
         return self.named[node.attr] if node.op in ("state", "data") else self._buffers[node]
 
+    def _place_results(self, stage: Stage) -> None:
+        for node in stage.nodes:
+            if node in self._schedule.plan.shared:
+                copies = self._schedule.n_chunks if node.partial else 1
+                self._buffers[node] = self._in_arena(node.rows, node.cols, node.dtype, copies)
+            elif node.op == "store" and node.attr.kind != "state":
+                counter = Slot.STEP if node.attr.kind == "log" else Slot.POSITION
+                self._place_outside(node.attr.name, node.cols, node.dtype, counter)
+
+    def _place_locals(self, stage: Stage, top: int) -> int:
+        """A buffer is used again as soon as it can be, while it is still in the cache."""
+        plan = self._schedule.plan
+        last_read = {arg: kernel for kernel in stage.kernels for n in kernel for arg in n.args}
+        heirs = _heirs(stage, plan, last_read)
+        free: dict[int, list[int]] = defaultdict(list)
+        for kernel in stage.kernels:
+            for node in (node for node in kernel if node in plan.local):
+                line = [node]
+                while line[-1] in heirs:
+                    line.append(heirs[line[-1]])
+                if not (buffer := self._buffers.get(line[-1])):
+                    buffer = self._padded(self._schedule.blocks[stage], node.cols, node.dtype)
+                    if not free[buffer.size]:
+                        free[buffer.size].append(top)
+                        top += buffer.size
+                    buffer = buffer._replace(offset=free[buffer.size].pop())
+                self._buffers |= dict.fromkeys(line, buffer)
+            for arg in dict.fromkeys(arg for node in kernel for arg in node.args):
+                if arg in plan.local and arg not in heirs and last_read[arg] is kernel:
+                    free[self._buffers[arg].size].append(self._buffers[arg].offset)
+        return top
+
     def _place_outside(self, name: str, cols: int, dtype: str, counter: int) -> None:
         origin = Slot.OUTSIDE + len(self.outside)
         self.named[name] = Buffer(origin, 0, cols, np.dtype(dtype).itemsize, counter=counter)
         self.outside.append(name)
 
-    def _in_arena(self, rows: int, cols: int, dtype: str, copies: int = 1) -> Buffer:
-        buffer = self._padded(rows, cols, dtype)
-        buffer = buffer._replace(origin=Slot.ARENA, offset=self.arena_bytes, counter=Slot.FIRST_ROW)
+    def _in_arena(self, rows: Extent, cols: int, dtype: str, copies: int = 1) -> Buffer:
+        buffer, offset = self._padded(rows, cols, dtype), self.arena_bytes
         self.arena_bytes += copies * buffer.size
-        return buffer
+        return buffer._replace(origin=Slot.ARENA, offset=offset, counter=Slot.FIRST_ROW)
 
-    def _place_in_scratch(self, stage: Stage, block: int, local: frozenset[Node]) -> None:
-        """A buffer is used again once its last reader has run, while it is still in the cache."""
-        last_read = {arg: kernel for kernel in stage.kernels for n in kernel for arg in n.args}
-        free: dict[int, list[int]] = defaultdict(list)
-        top = 0
-        for kernel in stage.kernels:
-            for node in (node for node in kernel if node in local):
-                buffer = self._padded(block, node.cols, node.dtype)
-                if not free[buffer.size]:
-                    free[buffer.size].append(top)
-                    top += buffer.size
-                self._buffers[node] = buffer._replace(offset=free[buffer.size].pop())
-            for arg in dict.fromkeys(arg for node in kernel for arg in node.args):
-                if arg in local and last_read[arg] is kernel:
-                    free[self._buffers[arg].size].append(self._buffers[arg].offset)
-        self.scratch_bytes = max(self.scratch_bytes, top)
-
-    def _padded(self, rows: int, cols: int, dtype: str) -> Buffer:
+    def _padded(self, rows: Extent, cols: int, dtype: str) -> Buffer:
         """A column is contiguous. Other rows are padded to whole vectors."""
         itemsize = np.dtype(dtype).itemsize
         unit = math.lcm(self._lanes, LINE // max(itemsize, 4))
         stride = 1 if cols == 1 else -(-cols // unit) * unit
-        # Rows an even number of lines apart would crowd into a few of the cache's sets.
+        # Rows a multiple of four lines apart would crowd into a few of the cache's sets.
         if stride * itemsize % (4 * LINE) == 0:
             stride += unit
-        size = -(-rows * stride * itemsize // LINE) * LINE + SLACK
+        size = -(-self._schedule.count(rows) * stride * itemsize // LINE) * LINE + SLACK
         return Buffer(Slot.SCRATCH, 0, stride, itemsize, size, Slot.ZERO)
+
+
+def _heirs(stage: Stage, plan: Plan, last_read: dict[Node, Kernel]) -> dict[Node, Node]:
+    """An elementwise kernel writes over the operands that it is the last to read."""
+    heirs: dict[Node, Node] = {}
+    for kernel in stage.kernels:
+        dying = [n for n in last_read if last_read[n] is kernel and n in plan.local]
+        for node in (n for n in kernel if n.itemwise and (n in plan.local or n in plan.shared)):
+            alike = (n for n in dying if (n.shape, n.dtype) == (node.shape, node.dtype))
+            if old := next((n for n in alike if n not in heirs and n not in kernel), None):
+                heirs[old] = node
+    return heirs

@@ -119,8 +119,10 @@ class _Mapper:
     def add_to(self, totals: dict[int, Variable]) -> None:
         for i, total in totals.items():
             term = self.kernel.terms[i]
-            more = OPERATIONS[REDUCTIONS[term.op]](total.get(), self.values[term.args[0]])
-            total.set(first_lanes(self.left, self.lanes).where(more, total.get()))
+            more = self.values[term.args[0]]
+            if self.left is not None:
+                more = first_lanes(self.left, self.lanes).where(more, NEUTRAL[term.op])
+            total.set(OPERATIONS[REDUCTIONS[term.op]](more, total.get()))
 
     def end_reductions(self, totals: dict[int, Variable]) -> None:
         for i, total in totals.items():

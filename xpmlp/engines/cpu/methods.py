@@ -1,11 +1,9 @@
-"""Choosing how to compute each product, and whether batch reductions go by chunks."""
+"""Choosing how to compute each product."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
-from xpmlp.compiler.graph import BATCH, Extent, Graph, Node, count, in_order, reduces_batch
+from xpmlp.compiler.graph import Extent, Graph, Node, count
 from xpmlp.engines.cpu.products import InPlace
 from xpmlp.engines.cpu.target import Target
 
@@ -86,18 +84,3 @@ def _unfused(graph: Graph, node: Node, uses: int) -> tuple[Node, tuple[Node, ...
         return node, (), None
     table, indices = rows.args
     return table, (graph.in_memory(indices), *scale), InPlace(table.dtype, bool(scale))
-
-
-def count_chunks(stores: list[Node], batch_size: int) -> int:
-    """How many chunks to split the batch reductions of a traced graph over, or 0 for none.
-
-    Without chunks, all that they read must be kept for the whole batch. That is too much once it
-    spills from the cache and dwarfs the results, of which each chunk needs a copy.
-    """
-    reductions = [node for node in in_order(stores) if reduces_batch(node)]
-    read = {arg for node in reductions for arg in node.args if arg.rows is BATCH}
-    kept = batch_size * sum(arg.cols * np.dtype(arg.dtype).itemsize for arg in read)
-    results = sum(node.rows * node.cols * np.dtype(node.dtype).itemsize for node in reductions)
-    if kept <= 2**20 or (kept < 8 * results and batch_size <= 8192):
-        return 0
-    return min(max(1 << (kept // (16 * results)).bit_length() >> 1, 8), 64)

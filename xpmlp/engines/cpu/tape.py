@@ -9,14 +9,20 @@
 A tape holds no address of any array, so every run of a program can use the same one.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import IntEnum, auto
-from typing import NamedTuple, TypeAlias
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
 from xpmlp.arrays import Array
+from xpmlp.compiler.graph import BATCH
+from xpmlp.compiler.plan import Stage
 from xpmlp.engines.cpu.jit import Kernel
+from xpmlp.engines.cpu.schedule import Piece
+
+SPAN_LENGTH = 6
 
 
 class Slot(IntEnum):
@@ -61,39 +67,27 @@ class Call(NamedTuple):
     arguments: tuple[int | Varying, ...]
 
 
-class Span(NamedTuple):
-    start: int
-    stop: int
-    block: int
-    chunk: int
-    of_batch: bool
-    calls: tuple[Call, ...]
-
-
-Phase: TypeAlias = list[list[Span]]
-"""The spans of each share."""
-
-
-def record(phases: list[Phase], addresses: Mapping[Kernel, int]) -> Array:
+def record(
+    phases: list[list[list[Piece]]],
+    calls: Mapping[Stage, list[Call]],
+    addresses: Mapping[Kernel, int],
+) -> Array:
     words = [len(phases), *[0] * len(phases)]
-    recorded: dict[int, int] = {}
 
-    def append(more: list[int]) -> int:
-        words.extend(more)
-        return len(words) - len(more)
-
-    def place_of(calls: tuple[Call, ...]) -> int:
-        if id(calls) not in recorded:
-            recorded[id(calls)] = append([*(w for call in calls for w in encoded(call)), 0])
-        return recorded[id(calls)]
+    def append(*parts: Iterable[int]) -> int:
+        place = len(words)
+        words.extend(chain(*parts))
+        return place
 
     def encoded(call: Call) -> list[int]:
         flat = [w for x in call.arguments for w in (x if isinstance(x, Varying) else [x])]
         return [addresses[call.kernel], len(flat), *flat]
 
-    def share(spans: list[Span]) -> int:
-        return append([len(spans), *(w for s in spans for w in (*s[:-1], place_of(s.calls)))])
+    def span(p: Piece) -> list[int]:
+        return [p.start, p.stop, p.block, p.chunk, p.stage.rows is BATCH, places[p.stage]]
 
+    places = {stage: append(*map(encoded, calls[stage]), [0]) for stage in calls}
     for i, shares in enumerate(phases):
-        words[1 + i] = append([len(shares), *map(share, shares)])
+        recorded = [append([len(pieces)], *map(span, pieces)) for pieces in shares]
+        words[1 + i] = append([len(shares)], recorded)
     return np.array(words, np.int64)

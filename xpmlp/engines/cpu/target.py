@@ -1,5 +1,6 @@
 """The processor that code is generated for."""
 
+import os
 from dataclasses import dataclass
 from functools import cache
 
@@ -14,6 +15,8 @@ class Target:
     features: str
     vector_bytes: int
     registers: int
+    cores: int
+    """Of the machine, however few this process may use."""
 
     @property
     def is_x86(self) -> bool:
@@ -32,4 +35,6 @@ def host_target() -> Target:
         vectors = 64, 32
     else:
         vectors = 32 if features.get("avx") else 16, 16
-    return Target(triple, llvm.get_host_cpu_name(), features.flatten(), *vectors)
+    return Target(
+        triple, llvm.get_host_cpu_name(), features.flatten(), *vectors, os.cpu_count() or 1
+    )
