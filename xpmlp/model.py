@@ -243,7 +243,8 @@ class MLP:
         values, kept = self._values(backend), self._optimizer_state
         slots = {slot_name(p, s): p for p in self._network.parameters for s in optimizer.slots}
         if kept.keys() != {"t", *slots}:
-            kept = {name: np.zeros(p.shape, self.dtype) for name, p in slots.items()}
+            zero = np.zeros((), self.dtype)
+            kept = {name: np.broadcast_to(zero, p.shape) for name, p in slots.items()}
             kept["t"] = np.int64(0)
         return {**values, **{k: backend.asarray(v) for k, v in {**kept, **self._order}.items()}}
 

@@ -97,7 +97,7 @@ class Caller:
         rows = self.layout[source].block() if node.partial else self.layout[source].all()
         count = ROWS if node.partial else _extent(source.rows)
         arguments = *rows, *self._result(node), count, 1, Varying(node.cols), _begun(node)
-        return Call(Fold(node.attr, node.dtype), arguments)
+        return Call(self._folder(node), arguments)
 
     def _combine(self, node: Node) -> Call:
         """A fold in which each chunk's block, padding and all, counts as one row."""
@@ -105,7 +105,11 @@ class Caller:
         chunks = source.block()[0], source.size // source.itemsize
         cols = Varying(scale=source.stride, counter=Slot.ROWS)
         arguments = *chunks, *self._result(node), BATCH_SIZE, self.chunk_rows, cols, Varying(0)
-        return Call(Fold(node.attr, node.dtype), arguments)
+        return Call(self._folder(node), arguments)
+
+    def _folder(self, node: Node) -> Fold:
+        wide = node.op == "combine" or node.cols > self.target.lanes(node.dtype)
+        return Fold(node.attr, node.dtype, vectors=4 if wide else 1)
 
     def _transpose(self, node: Node) -> Call:
         arguments = *self.layout[node.args[0]].block_of_columns(), *self._result(node)

@@ -27,15 +27,11 @@ FORMATS = {"float32": Format("int32", 23, 127, 7, 4), "float64": Format("int64",
 
 
 def exp(x: Value) -> Value:
-    tail, low, high = _exponential(x)
-    return (tail + 1) * _power_of_two(low, x.dtype) * _power_of_two(high, x.dtype)
+    return _exponential(x, less_one=False)
 
 
 def expm1(x: Value) -> Value:
-    tail, low, high = _exponential(x)
-    scale = _power_of_two(low, x.dtype)
-    one = _power_of_two(-high, x.dtype)
-    return scale.call("fmuladd", tail, scale - one) * _power_of_two(high, x.dtype)
+    return _exponential(x, less_one=True)
 
 
 def tanh(x: Value) -> Value:
@@ -72,16 +68,21 @@ def cos(x: Value) -> Value:
     return _wave(x, "cos", 1)
 
 
-def _exponential(x: Value) -> tuple[Value, Value, Value]:
-    """exp(x) = (1 + tail) 2^low 2^high. Two powers reach past either end of the format."""
+def _exponential(x: Value, *, less_one: bool) -> Value:
+    """exp(x) = 2^n exp(r), with r near 0. Below the normal numbers, 2^n comes out as 0."""
     form = FORMATS[x.dtype]
-    limit = (form.bias + form.mantissa + 2) * math.log(2)
-    x = (x > limit).where(limit, x)
-    x = (x < -limit).where(-limit, x)
-    n, whole = _nearest(x, 1 / LN2)
+    low, high = -form.bias * math.log(2), (form.bias + 1.25) * math.log(2)
+    x = (x > high).where(high, x)
+    x = (x < low).where(low, x)
+    n, biased = _nearest(x, 1 / LN2, form.bias)
     r = _minus_multiple(x, n, LN2, 2)
     rest = _series(r, [1 / math.factorial(k) for k in range(2, form.exp_terms + 1)])
-    return (r * r).call("fmuladd", rest, r), whole >> 1, whole - (whole >> 1)
+    tail = (r * r).call("fmuladd", rest, r)
+    # The largest finite results have an n one beyond the format's, so they are doubled last.
+    beyond = n > form.bias
+    scale = (beyond.where(2 * form.bias, biased) << form.mantissa).reinterpret(x.dtype)
+    result = scale.call("fmuladd", tail, scale - 1) if less_one else scale * (tail + 1)
+    return beyond.where(result + result, result)
 
 
 def _wave(x: Value, name: str, quarter_turns: int) -> Value:
@@ -105,12 +106,12 @@ def _wave(x: Value, name: str, quarter_turns: int) -> Value:
     return x.f.either(far, lambda: x.call(name), quickly)  # type: ignore[no-any-return]
 
 
-def _nearest(x: Value, factor: Fraction) -> tuple[Value, Value]:
-    """The integer nearest to `x * factor`, as a float and as an integer."""
+def _nearest(x: Value, factor: Fraction, bias: int = 0) -> tuple[Value, Value]:
+    """The integer nearest to `x * factor`; and bits, of which the low ones are that plus `bias`."""
     form = FORMATS[x.dtype]
-    magic = x.f.constant(1.5 * 2**form.mantissa, x.dtype)  # Adding it rounds the fraction away.
+    magic = 1.5 * 2**form.mantissa + bias  # Adding it rounds the fraction away.
     shifted = x.call("fmuladd", float(factor), magic)
-    return shifted - magic, shifted.reinterpret(form.integer) - magic.reinterpret(form.integer)
+    return shifted - magic, shifted.reinterpret(form.integer)
 
 
 def _minus_multiple(x: Value, n: Value, constant: Fraction, parts: int) -> Value:
@@ -133,8 +134,3 @@ def _series(x: Value, coefficients: list[float]) -> Value:
         ]
         terms, x = pairs + terms[2 * len(pairs) :], x * x
     return terms[0]
-
-
-def _power_of_two(n: Value, dtype: str) -> Value:
-    form = FORMATS[dtype]
-    return ((n + form.bias) << form.mantissa).reinterpret(dtype)

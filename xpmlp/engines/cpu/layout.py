@@ -18,8 +18,8 @@ from xpmlp.engines.cpu.schedule import Schedule
 from xpmlp.engines.cpu.tape import Slot, Varying
 
 LINE = 64
-SLACK = 128
-"""Bytes after each buffer, which a vector may be read from but nothing is written to."""
+SLACK = 256
+"""Bytes after each buffer, which vectors may be read from but nothing is written to."""
 
 
 class Buffer(NamedTuple):

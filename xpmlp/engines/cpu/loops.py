@@ -102,6 +102,8 @@ class _Mapper:
             case "write":
                 # Past the end of a block of a column lies another worker's block, not padding.
                 where = argument.row(self.row) + self.offset
+                if term.by_row and term.by_col:
+                    (where + 6 * self.lanes).prepare_to_write()
                 return where.store(
                     args[0].splat(self.lanes), self.left if self.kernel.down else edge
                 )
@@ -139,19 +141,25 @@ class Fold:
 
     reduction: str
     dtype: str
+    vectors: int
+    """How many it takes side by side, so that no addition waits for the last."""
 
     def write(self, target: Target) -> KernelFunction:
         f, lanes = KernelFunction(), target.lanes(self.dtype)
         source, result = f.matrix(self.dtype), f.matrix(self.dtype).start
         count, every, cols, going_on = f.varying(), f.word(), f.varying(), f.varying().differs(0)
         operation, rows = OPERATIONS[REDUCTIONS[self.reduction]], (count + every - 1) / every
-        with f.loop(0, cols, lanes) as j:
-            total = Variable(f.constant(NEUTRAL[self.reduction], self.dtype, lanes))
+        neutral = f.constant(NEUTRAL[self.reduction], self.dtype, lanes)
+        with f.loop(0, cols, self.vectors * lanes) as j:
+            totals = {j + v * lanes: Variable(neutral) for v in range(self.vectors)}
             with f.loop(0, rows) as i:
-                total.set(operation(total.get(), (source.row(i) + j).load(lanes)))
+                for col, total in totals.items():
+                    total.set(operation((source.row(i) + col).load(lanes), total.get()))
             with f.when(going_on):
-                total.set(operation(total.get(), (result + j).load(lanes)))
-            (result + j).store(total.get(), cols - j)
+                for col, total in totals.items():
+                    total.set(operation((result + col).load(lanes), total.get()))
+            for col, total in totals.items():
+                (result + col).store(total.get(), cols - col)
         return f
 
 

@@ -44,7 +44,8 @@ class ChooseProducts:
         def transposing(rows: int, cols: int) -> int:
             return 12 * lanes * vectors(rows) * vectors(cols)
 
-        usual = m * k * vectors(n) + b_flipped * transposing(k, n)
+        # A tile one vector wide waits for its loads.
+        usual = m * k * max(vectors(n), 1.5) + b_flipped * transposing(k, n)
         if a_flipped:
             swapped = max(n, 2) * k * vectors(m) + transposing(m, n)
             if 2 * swapped < usual and not b_flipped:  # a.T @ b is the transpose of b.T @ a.

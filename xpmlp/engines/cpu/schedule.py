@@ -13,7 +13,6 @@ WORTH_A_THREAD = 12_000
 WORTH_SHARING_A_STEP = 50_000
 
 TILE_ROWS = 24  # Every register tile's height divides it.
-BLOCK_BYTES = 24 * 2**10
 CACHE_BYTES = 2**19
 
 
@@ -113,16 +112,14 @@ class Schedule:
         return [[Piece(stage, i, j, self._block(stage, j - i))] for i, j in parts]
 
     def _block(self, stage: Stage, rows: int) -> int:
-        """Few enough rows to stay in the L1 cache, unless what each block rereads is large."""
+        """Few enough rows to stay in the L2 cache, and more if what each rereads does not."""
         whole = {node.args[i] for node in stage.nodes for i in node.whole}
         data = {node for node in whole if node.op == "data"}
         partial = {node for node in stage.nodes if node.partial}
         reread = sum(self.count(node.rows) * row_bytes(node) for node in whole - data | partial)
         widest = max(map(row_bytes, {*stage.nodes, *data} - partial))
-        if reread > CACHE_BYTES:
-            most = min(max(CACHE_BYTES // widest, TILE_ROWS // 2), 8 * TILE_ROWS)
-        else:
-            most = min(max(BLOCK_BYTES // widest, 2 * TILE_ROWS), 10 * TILE_ROWS)
+        room = CACHE_BYTES * 2 if reread > CACHE_BYTES else CACHE_BYTES // 2
+        most = min(max(room // widest, TILE_ROWS // 2), 11 * TILE_ROWS)
         n_blocks, grain = -(-rows // most), min(most, TILE_ROWS)
         return min(-(-rows // (n_blocks * grain)) * grain, rows)
 

@@ -14,7 +14,7 @@ from xpmlp.engines.cpu.driver import Control
 
 # In vector multiply-adds, which take about 0.2 ns each.
 WORTH_STARTING_THREADS = 3 * 10**6
-SURE_TO_GAIN = 10**6
+SURE_TO_GAIN = 5 * 10**6
 SLOW_STEP = 5 * 10**8
 TRIAL = 10**7
 SLICE = 2 * 10**8
