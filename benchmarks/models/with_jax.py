@@ -33,14 +33,16 @@ def adam(state, gradients):
 @partial(jax.jit, static_argnames="update", donate_argnames="state")
 def epoch(update, state, x, y, batches):
     def step(state, x, y):
-        return update(state, jax.grad(loss)(state[0], x, y))
+        # Every other library computes each step's loss too.
+        value, gradients = jax.value_and_grad(loss)(state[0], x, y)
+        return update(state, gradients), value
 
     def gather_and_step(state, rows):
-        return step(state, *(a.at[rows].get(mode="promise_in_bounds") for a in (x, y))), None
+        return step(state, *(a.at[rows].get(mode="promise_in_bounds") for a in (x, y)))
 
     if len(batches) == 1:
         return step(state, x, y)
-    return jax.lax.scan(gather_and_step, state, batches)[0]
+    return jax.lax.scan(gather_and_step, state, batches)
 
 
 @partial(jax.jit, static_argnames="n_rows")
@@ -71,7 +73,7 @@ class Model:
                 # JAX shuffles by sorting, which on a CPU is far slower than NumPy's way.
                 order = permutation_on_device(i, len(order)) if self.gpu else rng.permutation(order)
             batches = order.reshape(workload.steps, -1)
-            self.state = epoch(update, self.state, self.x, self.y, batches)
+            self.state, _ = epoch(update, self.state, self.x, self.y, batches)
         jax.block_until_ready(self.state)
 
     def layers(self):

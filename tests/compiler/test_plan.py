@@ -3,7 +3,7 @@
 import pytest
 
 from xpmlp.compiler.formula import formula_of
-from xpmlp.compiler.graph import BATCH, Untraceable, by_chunks, rewrite
+from xpmlp.compiler.graph import BATCH, Untraceable, batch_in_chunks
 from xpmlp.compiler.plan import make_plan
 from xpmlp.compiler.trace import Input, trace
 
@@ -35,8 +35,8 @@ def test_a_plain_step_goes_by_rows_and_then_by_parameters():
 
 
 def test_by_chunks_nothing_of_the_batch_is_kept():
-    plan = make_plan(rewrite(traced(descent), by_chunks))
-    assert [(node.op, node.partial) for node in plan.shared] == [("product", True)]
+    plan = make_plan(batch_in_chunks(traced(descent), 4))
+    assert [(node.op, node.chunks) for node in plan.shared] == [("product", 4)]
     assert len(plan.phases) == 2
 
 

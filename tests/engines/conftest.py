@@ -1,11 +1,13 @@
 """The CPU engine under suspicion: on every vector width, in memory that shows any trespass."""
 
+import math
+
 import pytest
 
 pytest.importorskip("llvmlite")
 
 from tests.engines.jobs import fenced
-from xpmlp.engines.cpu import build, engine, layout, schedule, target, threads
+from xpmlp.engines.cpu import build, engine, layout, schedule, target, threads, traffic
 
 POISON = 0xFF  # NaN as a float, and out of range as an index.
 
@@ -66,16 +68,17 @@ def guarded():
         yield
 
 
-@pytest.fixture(scope="module", params=["whole", "chunked"])
+@pytest.fixture(scope="module", params=["whole", "chunked", "owned"])
 def eager_threads(request):
-    """Small problems take the paths of large ones: threads, several blocks, and chunks."""
+    """Small problems take the paths of large ones: threads, several blocks, and split sums."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(threads, "WORTH_STARTING_THREADS", 0)
         patch.setattr(schedule, "WORTH_SHARING_A_STEP", 0)
         patch.setattr(threads, "SURE_TO_GAIN", 0)
         patch.setattr(schedule, "WORTH_A_THREAD", 1)
         patch.setattr(schedule, "TILE_ROWS", 3)
-        patch.setattr(build, "count_chunks", lambda *_: 3 * (request.param == "chunked"))
+        patch.setattr(traffic, "count_chunks", lambda *_: 3 * (request.param == "chunked"))
+        patch.setattr(traffic, "WORTH_OWNING", -math.inf if request.param == "owned" else math.inf)
         build.build.cache_clear()
         yield
     build.build.cache_clear()

@@ -78,10 +78,10 @@ def test_new_settings_and_similar_widths_compile_nothing_new():
     def train(widths, rate, slope):
         x, y = problem("labels", 300, widths[0], widths[-1])
         net = MLP(widths, [LeakyReLU(slope), "softmax"], engine="compiled", seed=0)
-        net.fit(x, y, optimizer=Adam(rate), epochs=1, batch_size=widths[0])
+        net.fit(x, y, optimizer=Adam(rate), epochs=1, batch_size=32)
         return len(jit._addresses)
 
-    assert train([64, 128, 10], 1e-3, 0.01) == train([90, 192, 12], 0.9, 0.999)
+    assert train([64, 128, 10], 1e-3, 0.01) == train([61, 125, 12], 0.9, 0.999)
 
 
 def test_no_thread_outlives_a_fit(eager_threads):

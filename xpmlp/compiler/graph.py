@@ -52,7 +52,7 @@ class Node:
     product     `args[0] @ args[1]`; `attr` says which of the two is transposed first
     transpose
     fold        a reduction down the rows, named by `attr`; those in REDUCTIONS run along a row
-    combine     the same, over the chunks of a `partial` node
+    combine     the same, over the results of a node with `chunks`
     store       `args[0]` leaves the step, as the `Output` in `attr`
 
     An engine may rewrite these into operations of its own.
@@ -67,8 +67,10 @@ class Node:
     attr: Any = None
     whole: tuple[int, ...] = ()
     """Which `args` it needs all the rows of. Of the others, each row needs only its own."""
-    partial: bool = False
-    """A batch reduction that stops short, and gives one result for each chunk of the batch."""
+    across: Extent | None = None
+    """The rows of an argument, if workers share out those and not the node's own."""
+    chunks: int = 0
+    """For a reduction `across` rows that stops short: it gives a result for each of this many."""
 
     @property
     def shape(self) -> tuple[Extent, int]:
@@ -77,7 +79,7 @@ class Node:
     @property
     def span(self) -> Extent:
         """The rows that workers share out to compute it."""
-        return BATCH if self.partial else self.rows
+        return self.across or self.rows
 
     @property
     def itemwise(self) -> bool:
@@ -99,12 +101,20 @@ class Graph:
         dtype: str,
         attr: Hashable = None,
         whole: tuple[int, ...] = (),
-        partial: bool = False,
+        across: Extent | None = None,
+        chunks: int = 0,
     ) -> Node:
-        # By repr, because 0.0 == -0.0.
-        key = op, args, shape, dtype, repr(attr) if op == "constant" else attr, whole, partial
+        sharing = whole, across, chunks
+        key = (
+            op,
+            args,
+            shape,
+            dtype,
+            repr(attr) if op == "constant" else attr,
+            sharing,
+        )  # 0.0 == -0.0
         if key not in self._known:
-            self._known[key] = Node(op, args, *shape, dtype, attr, whole, partial)
+            self._known[key] = Node(op, args, shape[0], shape[1], dtype, attr, *sharing)
         return self._known[key]
 
     def elementwise(self, op: str, args: tuple[Node, ...], shape: Any, dtype: str) -> Node:
@@ -145,23 +155,32 @@ def rewrite(results: Iterable[Node], rule: Callable[[Graph, Node], Node]) -> lis
     new: dict[Node, Node] = {}
     for old in in_order(results):
         args = tuple(new[arg] for arg in old.args)
-        node = graph.node(old.op, args, old.shape, old.dtype, old.attr, old.whole, old.partial)
-        new[old] = rule(graph, node)
+        sharing = old.whole, old.across, old.chunks
+        new[old] = rule(graph, graph.node(old.op, args, old.shape, old.dtype, old.attr, *sharing))
     return [new[result] for result in results]
 
 
 def reduces_batch(node: Node) -> bool:
-    return node.span is not BATCH and any(arg.rows is BATCH for arg in node.args)
+    return node.rows is not BATCH and any(arg.rows is BATCH for arg in node.args)
 
 
-def by_chunks(graph: Graph, node: Node) -> Node:
-    """A rule that moves each batch reduction in among the rows, and then combines its chunks."""
-    if not reduces_batch(node) or node.op == "take":
-        return node
-    whole = tuple(i for i, arg in enumerate(node.args) if arg.rows is not BATCH)
-    part = graph.node(node.op, node.args, node.shape, node.dtype, node.attr, whole, partial=True)
+def in_chunks(graph: Graph, node: Node, local: tuple[int, ...], chunks: int) -> Node:
+    """A reduction over the rows of its `local` arguments, done a chunk of those at a time."""
+    whole = tuple(i for i in range(len(node.args)) if i not in local)
+    sharing = whole, node.args[local[0]].rows, chunks
+    part = graph.node(node.op, node.args, node.shape, node.dtype, node.attr, *sharing)
     reduction = node.attr if node.op == "fold" else "sum"
     return graph.node("combine", (part,), node.shape, node.dtype, reduction, whole=(0,))
+
+
+def batch_in_chunks(results: list[Node], chunks: int) -> list[Node]:
+    """Move each batch reduction in among the rows, so that what it reads need not be kept."""
+
+    def rule(graph: Graph, node: Node) -> Node:
+        local = tuple(i for i, arg in enumerate(node.args) if arg.rows is BATCH)
+        return in_chunks(graph, node, local, chunks) if reduces_batch(node) else node
+
+    return rewrite(results, rule)
 
 
 def readers(nodes: Iterable[Node]) -> Mapping[Node, list[Node]]:

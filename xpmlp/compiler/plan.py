@@ -100,7 +100,7 @@ def _needs_whole(node: Node, arg: Node) -> bool:
 
 
 def _link(first: Node, then: Node) -> Link:
-    if _needs_whole(then, first):
+    if _needs_whole(then, first) or (first.across and first in then.args):
         return Link.AFTER_BARRIER
     return Link.SAME_LOOP if first.itemwise and first.shape == loop_shape(then) else Link.SAME_BLOCK
 

@@ -4,18 +4,18 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from xpmlp.arrays import Array
-from xpmlp.compiler.graph import Node, by_chunks, in_order, rewrite
+from xpmlp.compiler.graph import Node, in_order, rewrite
 from xpmlp.compiler.plan import make_plan
 from xpmlp.compiler.trace import Input, trace
 from xpmlp.engines.cpu import jit
 from xpmlp.engines.cpu.calls import Caller
-from xpmlp.engines.cpu.costs import count_chunks
 from xpmlp.engines.cpu.driver import Help, Lead, Work
 from xpmlp.engines.cpu.layout import Layout
 from xpmlp.engines.cpu.methods import ChooseProducts
 from xpmlp.engines.cpu.schedule import Schedule
 from xpmlp.engines.cpu.tape import record
 from xpmlp.engines.cpu.target import Target
+from xpmlp.engines.cpu.traffic import split_sums
 from xpmlp.engines.interface import Program
 
 
@@ -40,15 +40,14 @@ def build(
     program: Program, inputs: tuple[Input, ...], batch_size: int, n_threads: int, target: Target
 ) -> Build:
     stores = rewrite(trace(program, inputs), ChooseProducts(target, batch_size))
-    if n_chunks := count_chunks(stores, batch_size, target):
-        stores = rewrite(stores, by_chunks)
+    stores = split_sums(stores, batch_size, target)
     plan = make_plan(stores)
-    schedule = Schedule(plan, target, batch_size, n_chunks, n_threads)
+    schedule = Schedule(plan, target, batch_size, n_threads)
 
     single = any(n.dtype == "float32" and n.op not in ("data", "take") for n in in_order(stores))
     lanes = target.lanes("float32" if single else "float64")
     layout = Layout(schedule, inputs, lanes)
-    caller = Caller(target, layout, plan.shared | plan.local, lanes, schedule.chunk_rows)
+    caller = Caller(target, layout, plan.shared | plan.local, lanes, batch_size)
     calls = {stage: caller.calls(stage) for stage in schedule.costs}
 
     driver: list[jit.Kernel] = [Work(), Lead(), Help()]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from xpmlp.compiler.formula import Term, formula_of
-from xpmlp.compiler.graph import REDUCTIONS, Extent, Node
+from xpmlp.compiler.graph import REDUCTIONS, Extent, Node, count
 from xpmlp.compiler.plan import Kernel, Stage, loop_shape
 from xpmlp.engines.cpu.layout import Layout
 from xpmlp.engines.cpu.loops import Fold, Map, Transpose
@@ -25,7 +25,7 @@ class Caller:
     layout: Layout
     written: frozenset[Node]
     lanes: int
-    chunk_rows: int
+    batch_size: int
 
     def calls(self, stage: Stage) -> list[Call]:
         return [call for kernel in stage.kernels for call in self._calls(kernel)]
@@ -62,12 +62,12 @@ class Caller:
         lanes, widest = self.target.lanes(node.dtype), self.target.registers // 8
         source = self.layout[a]
         if flipped:
-            start, step = source.block() if node.partial else source.block_of_columns()
+            start, step = source.block() if node.chunks else source.block_of_columns()
             left: Any = start, 1, step
         else:
-            left = *source.block(), 1
-        rows = _extent(node.rows) if node.partial else ROWS
-        depth = ROWS if node.partial else _extent(a.rows if flipped else a.cols)
+            left = *(source.block_of_columns() if node.chunks else source.block()), 1
+        rows = _extent(node.rows) if node.chunks else ROWS
+        depth = ROWS if node.chunks else _extent(a.rows if flipped else a.cols)
         rest: int = node.cols % (widest * lanes)
         for col, cols in (0, node.cols - rest), (node.cols - rest, rest):
             if cols:
@@ -75,7 +75,7 @@ class Caller:
                 height = min((self.target.registers * 3 // 4) // vectors, 8)
                 height = node.rows if isinstance(node.rows, int) and node.rows <= 4 else height
                 ragged = cols % lanes > 0 and (node.cols == 1 or in_place is not None)
-                right = self._operand(b, extra, by_block=node.partial, col=col)
+                right = self._operand(b, extra, by_block=node.chunks > 0, col=col)
                 matrices = *left, *right, *self._result(node, col)
                 kernel = Outer(node.dtype, height, vectors, ragged, in_place)
                 yield Call(kernel, (*matrices, rows, depth, cols, _begun(node)))
@@ -84,27 +84,28 @@ class Caller:
         a, b, *extra = node.args
         cols = min(node.cols, 4)
         rows = 4 if 5 * cols < self.target.registers else 2
-        matrices = (
-            *self._operand(a, extra, by_block=True),
-            *self.layout[b].all(),
-            *self._result(node),
-        )
-        kernel = Dot(node.dtype, rows, cols, node.attr.in_place)
-        return Call(kernel, (*matrices, ROWS, b.cols, node.cols))
+        if node.across:  # The block is of the rows of b, which are the result's columns.
+            matrices: Any = *self.layout[a].all(), *self.layout[b].block()
+            rest = *self.layout[node].block_of_columns(), _extent(node.rows), b.cols, ROWS
+        else:
+            matrices = *self._operand(a, extra, by_block=True), *self.layout[b].all()
+            rest = *self._result(node), ROWS, b.cols, Varying(node.cols)
+        return Call(Dot(node.dtype, rows, cols, node.attr.in_place), (*matrices, *rest))
 
     def _fold(self, node: Node) -> Call:
         (source,) = node.args
-        rows = self.layout[source].block() if node.partial else self.layout[source].all()
-        count = ROWS if node.partial else _extent(source.rows)
-        arguments = *rows, *self._result(node), count, 1, Varying(node.cols), _begun(node)
+        rows = self.layout[source].block() if node.chunks else self.layout[source].all()
+        n_rows = ROWS if node.chunks else _extent(source.rows)
+        arguments = *rows, *self._result(node), n_rows, 1, Varying(node.cols), _begun(node)
         return Call(self._folder(node), arguments)
 
     def _combine(self, node: Node) -> Call:
         """A fold in which each chunk's block, padding and all, counts as one row."""
-        source = self.layout[node.args[0]]
+        (part,) = node.args
+        source, every = self.layout[part], -(-count(part.span, self.batch_size) // part.chunks)
         chunks = source.block()[0], source.size // source.itemsize
         cols = Varying(scale=source.stride, counter=Slot.ROWS)
-        arguments = *chunks, *self._result(node), BATCH_SIZE, self.chunk_rows, cols, Varying(0)
+        arguments = *chunks, *self._result(node), _extent(part.span), every, cols, Varying(0)
         return Call(self._folder(node), arguments)
 
     def _folder(self, node: Node) -> Fold:
@@ -129,7 +130,7 @@ class Caller:
         return *self.layout[node].all(col), last
 
     def _result(self, node: Node, col: int = 0) -> tuple[Varying, int]:
-        return self.layout[node].chunk(col) if node.partial else self.layout[node].block(col)
+        return self.layout[node].chunk(col) if node.chunks else self.layout[node].block(col)
 
 
 def _extent(extent: Extent) -> Varying:
@@ -138,7 +139,7 @@ def _extent(extent: Extent) -> Varying:
 
 def _begun(node: Node) -> Varying:
     """Whether an earlier block of this chunk has left a result to add to."""
-    return Varying(origin=Slot.CHUNK_BEGUN if node.partial else Slot.ZERO)
+    return Varying(origin=Slot.CHUNK_BEGUN if node.chunks else Slot.ZERO)
 
 
 def _bits(constant: Node) -> int:

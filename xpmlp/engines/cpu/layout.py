@@ -82,7 +82,7 @@ class Layout:
     def _place_results(self, stage: Stage) -> None:
         for node in stage.nodes:
             if node in self._schedule.plan.shared:
-                copies = self._schedule.n_chunks if node.partial else 1
+                copies = max(node.chunks, 1)
                 self._buffers[node] = self._in_arena(node.rows, node.cols, node.dtype, copies)
             elif node.op == "store" and node.attr.kind != "state":
                 counter = Slot.STEP if node.attr.kind == "log" else Slot.POSITION

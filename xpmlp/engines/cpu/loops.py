@@ -6,9 +6,12 @@ from typing import Any
 from xpmlp.compiler.formula import Term
 from xpmlp.compiler.graph import REDUCTIONS
 from xpmlp.engines.cpu.ir import Value, Variable
-from xpmlp.engines.cpu.memory import KernelFunction, first_lanes
+from xpmlp.engines.cpu.memory import KernelFunction, Pointer, first_lanes
 from xpmlp.engines.cpu.operations import NEUTRAL, OPERATIONS, across_lanes
 from xpmlp.engines.cpu.target import Target
+
+AHEAD = 1024
+"""Bytes ahead of a write at which lines are asked for: another core may take 300 ns to yield."""
 
 
 @dataclass(frozen=True)
@@ -103,7 +106,7 @@ class _Mapper:
                 # Past the end of a block of a column lies another worker's block, not padding.
                 where = argument.row(self.row) + self.offset
                 if term.by_row and term.by_col:
-                    (where + 6 * self.lanes).prepare_to_write()
+                    (Pointer(where.address, "uint8") + AHEAD).prepare_to_write()
                 return where.store(
                     args[0].splat(self.lanes), self.left if self.kernel.down else edge
                 )

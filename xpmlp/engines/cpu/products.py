@@ -8,7 +8,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from xpmlp.engines.cpu.ir import Value, Variable
-from xpmlp.engines.cpu.memory import KernelFunction, Matrix, Pointer, first_lanes
+from xpmlp.engines.cpu.memory import KernelFunction, Pointer, first_lanes
 from xpmlp.engines.cpu.operations import OPERATIONS, across_lanes
 from xpmlp.engines.cpu.target import Target
 
@@ -115,7 +115,7 @@ class Dot:
         f, lanes = KernelFunction(), target.lanes(self.dtype)
         a = _Operand(f, self.dtype, self.in_place)
         b, c = f.matrix(self.dtype), f.matrix(self.dtype)
-        n_rows, depth, n_cols = f.varying(), f.word(), f.word()
+        n_rows, depth, n_cols = f.varying(), f.word(), f.varying()
         with f.loop(0, n_cols, self.cols) as j, f.loop(0, n_rows, self.rows) as i:
             rows = [(i + r).call("smin", n_rows - 1) for r in range(self.rows)]
             a_rows = [a.row(row) for row in rows]
@@ -138,11 +138,11 @@ class Dot:
                 add(k, None)
             with f.when(full < depth):
                 add(full, depth - full)
-            self._store(c, rows, j, [[total.get() for total in totals] for totals in sums])
+            results = [[total.get() for total in totals] for totals in sums]
+            self._store([c.row(row) + j for row in rows], results, n_cols - j)
         return f
 
-    def _store(self, c: Matrix, rows: list[Value], j: Value, sums: list[list[Value]]) -> None:
-        """Three columns are stored as four: the last falls in the padding."""
+    def _store(self, rows: list[Pointer], sums: list[list[Value]], left: Value) -> None:
         width = 1 << (self.cols - 1).bit_length()
         padded = [total for totals in sums for total in (totals + totals)[:width]]
         packed = across_lanes(padded, OPERATIONS["add"])
@@ -151,4 +151,5 @@ class Dot:
             for s in range(0, width, lanes):
                 vector, lane = divmod(r * width + s, lanes)
                 picks = range(lane, lane + min(width, lanes))
-                (c.row(row) + j + s).store(packed[vector].shuffle(packed[vector], picks))
+                result = packed[vector].shuffle(packed[vector], picks)
+                (row + s).store(result, left - s if width > 1 else None)

@@ -32,7 +32,6 @@ class Schedule:
     plan: Plan
     target: Target
     batch_size: int
-    n_chunks: int
     n_threads: int
 
     @cached_property
@@ -68,10 +67,6 @@ class Schedule:
         pieces = (piece for shares in self.phases for share in shares for piece in share)
         return {piece.stage: piece.block for piece in sorted(pieces, key=lambda p: p.block)}
 
-    @property
-    def chunk_rows(self) -> int:
-        return -(-self.batch_size // max(self.n_chunks, 1))
-
     def count(self, extent: Extent) -> int:
         return count(extent, self.batch_size)
 
@@ -102,9 +97,10 @@ class Schedule:
 
     def _split(self, stage: Stage, n_parts: int) -> list[list[Piece]]:
         rows = self.count(stage.rows)
-        if any(node.partial for node in stage.nodes):
+        if n_chunks := max(node.chunks for node in stage.nodes):
             # A chunk's sums depend on its blocks, so neither may depend on the threads.
-            size, block = self.chunk_rows, self._block(stage, self.chunk_rows)
+            size = -(-rows // n_chunks)
+            block = self._block(stage, size)
             starts = enumerate(range(0, rows, size))
             chunks = [Piece(stage, i, min(i + size, rows), block, chunk) for chunk, i in starts]
             return [chunks[start:stop] for start, stop in _evenly(len(chunks), n_parts, 1)]
@@ -115,9 +111,9 @@ class Schedule:
         """Few enough rows to stay in the L2 cache, and more if what each rereads does not."""
         whole = {node.args[i] for node in stage.nodes for i in node.whole}
         data = {node for node in whole if node.op == "data"}
-        partial = {node for node in stage.nodes if node.partial}
-        reread = sum(self.count(node.rows) * row_bytes(node) for node in whole - data | partial)
-        widest = max(map(row_bytes, {*stage.nodes, *data} - partial))
+        results = {node for node in stage.nodes if node.across}
+        reread = sum(self.count(node.rows) * row_bytes(node) for node in whole - data | results)
+        widest = max(map(row_bytes, {*stage.nodes, *data} - results), default=1)
         room = CACHE_BYTES * 2 if reread > CACHE_BYTES else CACHE_BYTES // 2
         most = min(max(room // widest, TILE_ROWS // 2), 11 * TILE_ROWS)
         n_blocks, grain = -(-rows // most), min(most, TILE_ROWS)
