@@ -44,10 +44,10 @@ class Backend:
     def asarray(self, array: Array, dtype: str | None = None) -> Array:
         """`array` on this backend. It is copied only if it must be."""
         xp = self.xp
+        if xp is np:
+            return np.asarray(to_numpy(array), dtype)
         with self.active():
-            if xp is np:
-                array = to_numpy(array)
-            elif library_of(array).xp is xp:
+            if library_of(array).xp is xp:
                 array = compat.to_device(array, self.device)
             elif _dlpack_device(array)[0] == DLPACK_CUDA and self.on_gpu:
                 array = xp.asarray(xp.from_dlpack(_detached(array)), device=self.device)

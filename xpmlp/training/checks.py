@@ -109,6 +109,7 @@ def numeric(name: str, value: Array, backend: Backend) -> Array:
     """`value` as an array of real numbers on `backend`."""
     if library_of(value) is NUMPY:
         value = _from_host(name, value)
+        return value if backend is NUMPY else backend.asarray(value)
     array = backend.asarray(value)
     if not backend.xp.isdtype(array.dtype, ("bool", "integral", "real floating")):
         raise TypeError(f"{name} has dtype {array.dtype}. Convert it to real numbers.")
@@ -122,6 +123,9 @@ def is_finite(array: Array, backend: Backend) -> bool:
 
 def check_finite(name: str, array: Array, dtype: str, backend: Backend) -> None:
     """Refuse NaN, infinity, and numbers that would become infinite as `dtype`."""
+    # One call clears most small arrays. On large ones it would wake the threads of the BLAS.
+    if backend is NUMPY and array.size <= 2**13 and float(np.vdot(array, array)) < 1e38:
+        return
     if backend.xp.isdtype(array.dtype, "real floating"):
         largest = float(np.finfo(dtype).max)
         cure = f"Every value must be finite and fit in {dtype}: fill in, rescale or drop it."
@@ -131,7 +135,7 @@ def check_finite(name: str, array: Array, dtype: str, backend: Backend) -> None:
 def _from_host(name: str, value: Array) -> Array:
     if hasattr(value, "toarray"):
         raise TypeError(f"{name} is a sparse matrix. Pass {name}.toarray().")
-    if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
+    if hasattr(value, "mask") and np.ma.is_masked(value):
         raise ValueError(f"{name} has masked values. Fill them in or drop their rows.")
     try:
         array = np.asarray(value)
