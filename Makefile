@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 # For ci/gpu: what a machine that has CuPy, PyTorch, JAX and pytest is still likely to lack.
 WHEELS ?= array-api-compat array-api-strict platformdirs tqdm
 
-.PHONY: demo test lint bench peers wheels
+.PHONY: demo test lint bench peers nvrtc wheels
 
 demo: $(VENV)/examples.installed
 	$(BIN)/python examples/digits.py
@@ -25,6 +25,8 @@ bench: peers
 	$(BIN)/python -m benchmarks $(ARGS)
 
 peers: $(VENV)/peers.installed
+
+nvrtc: $(VENV)/nvrtc.installed
 
 wheels: $(VENV)/pip.ready
 	rm -rf .wheels

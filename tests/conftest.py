@@ -9,7 +9,13 @@ from hypothesis import settings
 
 import xpmlp
 
-PLACES = ["numpy-reference", "strict-reference", "cupy-reference", "numpy-compiled"]
+PLACES = [
+    "numpy-reference",
+    "strict-reference",
+    "cupy-reference",
+    "numpy-compiled",
+    "cupy-compiled",
+]
 
 # JAX is only a check here. On a GPU it would take most of the memory from CuPy.
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
@@ -54,7 +60,7 @@ def backend(request):
 
 def _where(request):
     name, engine = request.param.split("-")
-    if engine == "compiled":
+    if request.param == "numpy-compiled":
         pytest.importorskip("llvmlite")
     return {"backend": _backend(name, request), "engine": engine}
 

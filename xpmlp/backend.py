@@ -2,7 +2,8 @@
 
 import os
 import re
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
@@ -37,9 +38,13 @@ class Backend:
     def on_gpu(self) -> bool:
         return self.name.startswith("cupy")
 
+    @property
+    def _is_on_cuda(self) -> bool:
+        return str(self.device).startswith("cuda")  # As PyTorch and JAX print it.
+
     def active(self) -> AbstractContextManager[Any]:
         """The context to compute in: CuPy works on its current card, wherever the arrays are."""
-        return self.xp.cuda.Device(self.device.id) if self.on_gpu else nullcontext()
+        return _on_card(self.xp.cuda, self.device.id) if self.on_gpu else nullcontext()
 
     def asarray(self, array: Array, dtype: str | None = None) -> Array:
         """`array` on this backend. It is copied only if it must be."""
@@ -49,7 +54,8 @@ class Backend:
         with self.active():
             if library_of(array).xp is xp:
                 array = compat.to_device(array, self.device)
-            elif _dlpack_device(array)[0] == DLPACK_CUDA and self.on_gpu:
+            elif _card_of(array) is not None and (self.on_gpu or self._is_on_cuda):
+                # The two libraries order their current streams, so nobody waits.
                 array = xp.asarray(xp.from_dlpack(_detached(array)), device=self.device)
             else:
                 array = xp.asarray(to_numpy(array), device=self.device, copy=True)
@@ -113,6 +119,19 @@ def to_numpy(array: Array) -> Array:
         xp = compat.array_namespace(array)
         array = xp.astype(array, xp.float32)
     return np.from_dlpack(_detached(array), device="cpu")
+
+
+@contextmanager
+def _on_card(cuda: Any, card: int) -> Iterator[None]:
+    with cuda.Device(card):
+        try:
+            yield
+        except cuda.memory.OutOfMemoryError as error:
+            free, total = (size / 2**30 for size in cuda.runtime.memGetInfo())
+            raise MemoryError(
+                f"GPU {card} has {free:.1f} of its {total:.1f} GiB free. {error} Use a smaller "
+                'batch_size, narrower layers, a smaller dtype for the data, or backend="numpy".'
+            ) from error
 
 
 def _restore(name: str, module: str, device: Any) -> Backend:

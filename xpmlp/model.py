@@ -1,14 +1,13 @@
 """`MLP`: the arrays of one network, and everything a user does with them."""
 
 from collections.abc import Sequence
-from types import ModuleType
 from typing import Any, Self
 
 import numpy as np
 
 from xpmlp.arrays import Array, Arrays
-from xpmlp.backend import NUMPY, Backend, BackendChoice, get_backend, library_of
-from xpmlp.engines import ENGINES, Launcher
+from xpmlp.backend import NUMPY, Backend, BackendChoice, get_backend, library_of, to_numpy
+from xpmlp.engines import ENGINES, PRECISIONS, Launcher
 from xpmlp.maths import settings
 from xpmlp.maths.activations import Activation, Sigmoid
 from xpmlp.maths.layers import Context
@@ -38,6 +37,8 @@ class MLP:
         seed: Fixes the starting weights and the order of the rows, on every backend and engine.
         backend: "auto", "numpy", "cupy", a card such as "cupy:1", or an Array API module.
         engine: "auto", "reference" or "compiled", for `fit`, `predict` and `classify`.
+        precision: "tf32" or "bfloat16" lets the CUDA engine multiply wide float32 layers on tensor
+            cores. Weights stay float32. Other engines always use full precision.
         n_threads: The most threads for the compiled CPU engine. Results do not depend on it.
 
     `weights[l]`, of shape (inputs, outputs), and `biases[l]` may be read, edited and assigned.
@@ -62,11 +63,13 @@ class MLP:
         seed: int | None = None,
         backend: BackendChoice = "auto",
         engine: str = "auto",
+        precision: str | None = None,
         n_threads: int | None = None,
     ) -> None:
         self._network = build_network(sizes, activations, loss, init, l2, input_scale, dtype)
         memory.check_model_fits(self._network, self.sizes)
         self.backend, self.engine, self.n_threads = backend, engine, n_threads
+        self.precision = precision
         home = self._launcher(None).backend
 
         rng = np.random.default_rng(None if seed is None else settings.count("seed", seed, 0))
@@ -212,9 +215,16 @@ class MLP:
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        if isinstance(self.backend, ModuleType):  # A module cannot be pickled.
-            return vars(self) | {"backend": get_backend(self.backend, self.weights[0])}
-        return vars(self)
+        """A pickle holds nothing of a GPU, so it opens on a machine without CuPy."""
+        state, home = dict(vars(self)), library_of(self.weights[0])
+        if home.on_gpu:
+            state["weights"] = [to_numpy(w) for w in self.weights]
+            state["biases"] = [to_numpy(b) for b in self.biases]
+            state["_optimizer_state"] = {k: to_numpy(x) for k, x in self._optimizer_state.items()}
+        if not isinstance(self.backend, str):  # A module cannot be pickled.
+            backend = get_backend(self.backend, self.weights[0])
+            state["backend"] = backend.name if backend.on_gpu else backend
+        return state
 
     def __repr__(self) -> str:
         return f"<MLP {'-'.join(map(str, self.sizes))}, {self._network.loss}, {self.dtype}>"
@@ -228,7 +238,11 @@ class MLP:
     def _launcher(self, x: Array) -> Launcher:
         engine = settings.look_up("engine", self.engine, {name: name for name in ENGINES})
         threads = None if self.n_threads is None else settings.count("n_threads", self.n_threads)
-        return Launcher(get_backend(self.backend, x), engine, threads)
+        if self.precision is not None:
+            settings.look_up("precision", self.precision, dict.fromkeys(PRECISIONS))
+            if self.dtype != "float32":
+                raise ValueError(f'precision={self.precision!r} needs dtype="float32". Drop one.')
+        return Launcher(get_backend(self.backend, x), engine, threads, self.precision)
 
     def _context(self, backend: Backend) -> Context:
         return Context(backend.xp, self._values(backend), training=True)

@@ -64,7 +64,7 @@ def guarded():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(engine, "allocate", poisoned)
         patch.setattr(engine.CpuRun, "advance", checked)
-        patch.setattr(engine.CpuRun, "_outputs", _fenced_outputs(engine.CpuRun._outputs))
+        patch.setattr(engine, "outputs", _fenced_outputs(engine.outputs))
         yield
 
 

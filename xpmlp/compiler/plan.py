@@ -38,6 +38,29 @@ class Plan:
     local: frozenset[Node]
     """Other nodes that are written to memory. One block of their rows is enough."""
 
+    def movable(self) -> dict[Stage, Stage]:
+        """Stages that every worker could repeat for itself, just before the one stage that uses
+        them: they read only leaves, and none that is overwritten in that stage's phase."""
+        phase_of = {stage: phase for phase in self.phases for stage in phase}
+        users: dict[Node, set[Stage]] = defaultdict(set)
+        for stage in phase_of:
+            for arg in (arg for node in stage.nodes for arg in node.args):
+                users[arg].add(stage)
+        found = {}
+        for stage in phase_of:
+            nodes = set(stage.nodes)
+            read = {arg for node in nodes for arg in node.args} - nodes
+            others = {user for node in nodes for user in users[node]} - {stage}
+            if len(others) == 1 and all(n.op in LEAVES for n in read) and not _stored([stage]):
+                (user,) = others
+                if not _stored(phase_of[user]) & {n.attr for n in read if n.op == "state"}:
+                    found[stage] = user
+        return found
+
+
+def _stored(stages: Iterable[Stage]) -> set[str]:
+    return {node.attr.name for stage in stages for node in stage.nodes if node.op == "store"}
+
 
 class Link(Enum):
     """How closely a node can follow one that must come before it."""

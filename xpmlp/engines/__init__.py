@@ -15,6 +15,7 @@ from xpmlp.engines.reference import ReferenceEngine
 from xpmlp.machine import default_threads
 
 ENGINES = ("auto", "reference", "compiled")
+PRECISIONS = ("tf32", "bfloat16")
 
 
 class EngineError(RuntimeError):
@@ -32,6 +33,7 @@ class Launcher:
     backend: Backend
     engine: str = "auto"
     n_threads: int | None = None
+    precision: str | None = None
 
     def start(self, job: Job) -> tuple[Run, str]:
         """A run of `job`, and the name of the engine that has it."""
@@ -46,6 +48,16 @@ class Launcher:
         return ReferenceEngine(self.backend).start(job), "reference"
 
     def _compiled(self) -> Engine:
+        if self.backend.on_gpu:
+            if self.engine == "auto":
+                raise EngineError(
+                    'the CUDA engine is untested on a GPU, so only engine="compiled" runs it'
+                )
+            import cupy
+
+            from xpmlp.engines.cuda.engine import CudaEngine
+
+            return CudaEngine(cupy, self.backend, self.precision)
         if self.backend.xp is not np:
             raise EngineError(f"there is no compiled engine for the {self.backend.name} backend")
         if os.name != "posix" or platform.machine() not in ("x86_64", "aarch64", "arm64"):

@@ -1,5 +1,6 @@
 """What an engine does: it runs a pure function over batch after batch of rows."""
 
+import math
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -49,6 +50,14 @@ class Job:
     @property
     def steps_per_sweep(self) -> int:
         return -(-self.n_rows // self.batch_size)
+
+    def batches_like(self, step: int) -> tuple[int, float]:
+        """The size of this step's batch, and how many in a row, from it on, have that size."""
+        full, short = divmod(self.n_rows, self.batch_size)
+        index = step % self.steps_per_sweep
+        return (
+            (self.batch_size, full - index if short else math.inf) if index < full else (short, 1)
+        )
 
 
 class Run(Protocol):

@@ -24,6 +24,9 @@ class Pacer:
         """Go on until `sweeps` sweeps are complete, yielding the logs of each call."""
         while left := sweeps * self._job.steps_per_sweep - self._run.steps:
             steps, began = min(self._stride, left), perf_counter()
+            # A GPU is waited for when a call ends, so where it can, that is at the end of a sweep.
+            if steps >= self._job.steps_per_sweep:
+                steps -= (self._run.steps + steps) % self._job.steps_per_sweep
             logs = self._run.advance(steps)
             rate = steps / max(perf_counter() - began, 1e-6)
             self._stride = min(max(int(rate * SECONDS_PER_CALL), 1), MOST_STEPS_PER_CALL)

@@ -3,19 +3,17 @@
 import ctypes
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import numpy as np
 
 from xpmlp.arrays import Array, Arrays
-from xpmlp.compiler.graph import Size
-from xpmlp.compiler.trace import Input
 from xpmlp.engines.cpu.build import Build, build
 from xpmlp.engines.cpu.driver import Control
 from xpmlp.engines.cpu.tape import Slot
 from xpmlp.engines.cpu.target import Target
 from xpmlp.engines.cpu.threads import Team, address
 from xpmlp.engines.interface import Job
+from xpmlp.engines.signature import dtype_for_kernels, inputs_of, name_of, outputs
 
 PAGE, HUGE_PAGE = 2**12, 2**21
 
@@ -26,19 +24,17 @@ class CpuEngine:
     n_threads: int
 
     def start(self, job: Job) -> "CpuRun":
-        data = {name: _readable(name, array, job.n_rows) for name, array in job.data.items()}
-        inputs = (
-            *(Input("data", k, (Size.DATA, x.shape[1]), _name(x.dtype)) for k, x in data.items()),
-            *(Input("state", k, x.shape, _name(x.dtype)) for k, x in job.state.items()),
-        )
-        built = build(job.program, inputs, job.batch_size, self.n_threads, self.target)
+        built = build(job.program, inputs_of(job), job.batch_size, self.n_threads, self.target)
+        # This copies only an array that is not contiguous, not aligned, or not of a C type.
+        data = {k: np.require(x, dtype_for_kernels(x), ["C", "A"]) for k, x in job.data.items()}
         return CpuRun(job, data, built)
 
 
 class CpuRun:
     def __init__(self, job: Job, data: Arrays, built: Build) -> None:
         self._job, self._built, layout = job, built, built.layout
-        self._arrays = {**data, **self._outputs("rows", job.n_rows)}
+        self._results = outputs(built.stores, "rows", job.n_rows, np.empty)
+        self._arrays = {**data, **self._results}
 
         scratch = -(-layout.scratch_bytes // PAGE) * PAGE
         arena = -(-layout.arena_bytes // PAGE) * PAGE
@@ -71,7 +67,7 @@ class CpuRun:
         return int(self._control[Control.STEPS_DONE])
 
     def advance(self, steps: int) -> Arrays:
-        logs = self._outputs("log", steps)
+        logs = outputs(self._built.stores, "log", steps, np.empty)
         self._point_at(logs)
         self._arrays |= logs  # They must outlive the threads, whatever ends this call.
         self._team.advance(steps)
@@ -81,15 +77,7 @@ class CpuRun:
         return {name: self._packed(name).copy() for name in self._job.state}
 
     def results(self) -> Arrays:
-        names = [store.attr.name for store in self._built.stores if store.attr.kind == "rows"]
-        return {name: self._arrays[name] for name in names}
-
-    def _outputs(self, kind: str, rows: int) -> dict[str, Array]:
-        return {
-            store.attr.name: np.empty((rows, store.cols)[: max(store.attr.ndim, 1)], store.dtype)
-            for store in self._built.stores
-            if store.attr.kind == kind
-        }
+        return self._results
 
     def _point_at(self, arrays: Arrays) -> None:
         for name, array in arrays.items():
@@ -99,7 +87,7 @@ class CpuRun:
         """A view of one of the state's arrays, among its padding."""
         like, buffer = self._job.state[name], self._built.layout.named[name]
         strides = (buffer.stride * buffer.itemsize, buffer.itemsize)[2 - like.ndim :]
-        return np.ndarray(like.shape, _name(like.dtype), self._memory, buffer.offset, strides)
+        return np.ndarray(like.shape, name_of(like.dtype), self._memory, buffer.offset, strides)
 
 
 def allocate(size: int) -> Array:
@@ -108,21 +96,6 @@ def allocate(size: int) -> Array:
     memory = np.empty(-(-size // alignment) * alignment + alignment, np.uint8)
     start = -address(memory) % alignment
     return memory[start : start + size]
-
-
-def _readable(name: str, array: Array, n_rows: int) -> Array:
-    """`array` in a form that kernels can read: itself, if it is contiguous and of a C type."""
-    if array.ndim != 2 or array.shape[0] != n_rows:
-        raise ValueError(f"{name} has shape {array.shape}, and is not a matrix of {n_rows} rows.")
-    dtype = _name(array.dtype)
-    if array.dtype.kind == "f" and array.itemsize not in (4, 8):
-        dtype = "float32" if array.itemsize < 4 else "float64"
-    return np.require(array, dtype, ["C", "A"])
-
-
-@cache
-def _name(dtype: Any) -> str:
-    return str(dtype.name)  # NumPy works this out afresh each time, in Python.
 
 
 @cache

@@ -5,13 +5,13 @@ which each thread has to itself and which holds one block of rows. The data is l
 """
 
 import math
-from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
 
 from xpmlp.compiler.graph import Extent, Node
-from xpmlp.compiler.plan import Kernel, Plan, Stage
+from xpmlp.compiler.plan import Stage
+from xpmlp.compiler.storage import pack_locals
 from xpmlp.compiler.symbolic import as_matrix
 from xpmlp.compiler.trace import Input
 from xpmlp.engines.cpu.schedule import Schedule
@@ -88,28 +88,16 @@ class Layout:
                 counter = Slot.STEP if node.attr.kind == "log" else Slot.POSITION
                 self._place_outside(node.attr.name, node.cols, node.dtype, counter)
 
-    def _place_locals(self, stage: Stage, top: int) -> int:
-        """A buffer is used again as soon as it can be, while it is still in the cache."""
-        plan = self._schedule.plan
-        last_read = {arg: kernel for kernel in stage.kernels for n in kernel for arg in n.args}
-        heirs = _heirs(stage, plan, last_read)
-        free: dict[int, list[int]] = defaultdict(list)
-        for kernel in stage.kernels:
-            for node in (node for node in kernel if node in plan.local):
-                line = [node]
-                while line[-1] in heirs:
-                    line.append(heirs[line[-1]])
-                if not (buffer := self._buffers.get(line[-1])):
-                    buffer = self._padded(self._schedule.blocks[stage], node.cols, node.dtype)
-                    if not free[buffer.size]:
-                        free[buffer.size].append(top)
-                        top += buffer.size
-                    buffer = buffer._replace(offset=free[buffer.size].pop())
-                self._buffers |= dict.fromkeys(line, buffer)
-            for arg in dict.fromkeys(arg for node in kernel for arg in node.args):
-                if arg in plan.local and arg not in heirs and last_read[arg] is kernel:
-                    free[self._buffers[arg].size].append(self._buffers[arg].offset)
-        return top
+    def _place_locals(self, stage: Stage, start: int) -> int:
+        def padded(node: Node) -> Buffer:
+            return self._padded(self._schedule.blocks[stage], node.cols, node.dtype)
+
+        # A product that writes straight to the arena hides the wait for those lines.
+        packing = pack_locals(stage, self._schedule.plan, lambda n: padded(n).size, lodge=True)
+        for node, offset in packing.offsets.items():
+            self._buffers[node] = padded(node)._replace(offset=start + offset)
+        self._buffers |= {node: self._buffers[host] for node, host in packing.lodgers.items()}
+        return start + packing.size
 
     def _place_outside(self, name: str, cols: int, dtype: str, counter: int) -> None:
         origin = Slot.OUTSIDE + len(self.outside)
@@ -131,15 +119,3 @@ class Layout:
             stride += unit
         size = -(-self._schedule.count(rows) * stride * itemsize // LINE) * LINE + SLACK
         return Buffer(Slot.SCRATCH, 0, stride, itemsize, size, Slot.ZERO)
-
-
-def _heirs(stage: Stage, plan: Plan, last_read: dict[Node, Kernel]) -> dict[Node, Node]:
-    """An elementwise kernel writes over the operands that it is the last to read."""
-    heirs: dict[Node, Node] = {}
-    for kernel in stage.kernels:
-        dying = [n for n in last_read if last_read[n] is kernel and n in plan.local]
-        for node in (n for n in kernel if n.itemwise and (n in plan.local or n in plan.shared)):
-            alike = (n for n in dying if (n.shape, n.dtype) == (node.shape, node.dtype))
-            if old := next((n for n in alike if n not in heirs and n not in kernel), None):
-                heirs[old] = node
-    return heirs

@@ -4,11 +4,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from xpmlp.compiler.graph import Extent, Graph, Node, count
-from xpmlp.engines.cpu.products import InPlace
+from xpmlp.compiler.operands import InPlace, in_place
 from xpmlp.engines.cpu.target import Target
-
-NARROW = 8
-"""Up to this many products use each number of an operand, a copy of it would cost as much."""
 
 
 class Method(NamedTuple):
@@ -59,29 +56,16 @@ class ChooseProducts:
 
     def _outer(self, graph: Graph, a: Node, b: Node, *, flipped: bool) -> Node:
         shape = a.cols if flipped else a.rows, b.cols
-        source, extra, in_place = _unfused(graph, b, self._count(shape[0]))
+        source, extra, how = in_place(graph, b, self._count(shape[0]))
         args = a, source, *extra
         whole = tuple(range(0 if flipped else 1, len(args)))
-        return graph.node("outer", args, shape, a.dtype, Method(flipped, in_place), whole)
+        return graph.node("outer", args, shape, a.dtype, Method(flipped, how), whole)
 
     def _dot(self, graph: Graph, a: Node, b: Node) -> Node:
-        source, extra, in_place = _unfused(graph, a, self._count(b.rows))
-        whole = (0, 1, 3)[: 1 + len(extra)] if in_place else (1,)
+        source, extra, how = in_place(graph, a, self._count(b.rows))
+        whole = (0, 1, 3)[: 1 + len(extra)] if how else (1,)
         args = source, b, *extra
-        return graph.node("dot", args, (a.rows, b.rows), b.dtype, Method(False, in_place), whole)
+        return graph.node("dot", args, (a.rows, b.rows), b.dtype, Method(False, how), whole)
 
     def _count(self, extent: Extent) -> int:
         return count(extent, self.batch_size)
-
-
-def _unfused(graph: Graph, node: Node, uses: int) -> tuple[Node, tuple[Node, ...], InPlace | None]:
-    """If `node` is rows of the data, perhaps converted and scaled, the parts it is made from."""
-    rows, scale = node, []
-    if rows.op == "multiply" and rows.args[1].op == "constant":
-        rows, *scale = rows.args
-    if rows.op == "cast":
-        (rows,) = rows.args
-    if uses > NARROW or rows.op != "take" or rows.args[0].op != "data":
-        return node, (), None
-    table, indices = rows.args
-    return table, (graph.in_memory(indices), *scale), InPlace(table.dtype, bool(scale))

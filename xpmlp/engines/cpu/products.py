@@ -5,8 +5,9 @@
 
 from dataclasses import dataclass
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
+from xpmlp.compiler.operands import InPlace
 from xpmlp.engines.cpu.ir import Value, Variable
 from xpmlp.engines.cpu.memory import KernelFunction, Pointer, first_lanes
 from xpmlp.engines.cpu.operations import OPERATIONS, across_lanes
@@ -14,13 +15,6 @@ from xpmlp.engines.cpu.target import Target
 
 DEPTH = 512
 """How much of the sum `Outer` takes at a time, so that a panel of `b` stays in the L2 cache."""
-
-
-class InPlace(NamedTuple):
-    """An operand read from the caller's array: gathered, converted and scaled on the way."""
-
-    dtype: str
-    scaled: bool
 
 
 class _Operand:

@@ -45,15 +45,12 @@ class Schedule:
 
         Each thread makes its own, which is quicker than fetching one from another core's cache.
         """
-        found = {}
-        for stage in self.costs:
-            node, *others = stage.nodes
-            if node.op == "transpose" and node.args[0].op == "state" and not others:
-                users = [s for s in self.costs if any(node in n.args for n in s.nodes)]
-                small = self.count(node.rows) * row_bytes(node) <= CACHE_BYTES
-                if small and len(users) == 1 and not self._overwrites(users[0], node.args[0]):
-                    found[stage] = users[0]
-        return found
+
+        def is_small_transpose(node: Node) -> bool:
+            return node.op == "transpose" and self.count(node.rows) * row_bytes(node) <= CACHE_BYTES
+
+        movable = self.plan.movable().items()
+        return {s: user for s, user in movable if all(map(is_small_transpose, s.nodes))}
 
     @cached_property
     def phases(self) -> list[list[list[Piece]]]:
@@ -69,11 +66,6 @@ class Schedule:
 
     def count(self, extent: Extent) -> int:
         return count(extent, self.batch_size)
-
-    def _overwrites(self, stage: Stage, state: Node) -> bool:
-        """Whether `state` is written in the phase of `stage`."""
-        [phase] = (phase for phase in self.plan.phases if stage in phase)
-        return any(n.op == "store" and n.attr.name == state.attr for s in phase for n in s.nodes)
 
     def _shares(self, stages: list[Stage]) -> list[list[Piece]]:
         """Large stages are split evenly. Each small one goes to whoever has least to do."""

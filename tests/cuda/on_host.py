@@ -1,0 +1,211 @@
+"""The CUDA engine, with its own source and launches, on a stand-in for the card.
+
+`test_on_host.py` runs these under AddressSanitizer.
+"""
+
+import numpy as np
+import pytest
+from hypothesis import Phase, given, settings
+
+from tests.cuda.host_cublaslt import HostCublasLt
+from tests.cuda.host_cupy import POISON, HostCupy
+from tests.engines import test_cpu_operations as operations
+from tests.engines.jobs import run
+from tests.engines.test_cpu_networks import Experiment, assert_matches_reference, experiments
+from tests.engines.test_cpu_programs import (  # noqa: F401
+    test_a_program_gives_what_it_does_on_the_reference_engine,
+    test_an_index_out_of_range_reads_the_last_row,
+    test_new_layers_compile_with_no_change_to_the_compiler,
+    test_two_states_can_swap,
+)
+from tests.helpers import assert_same_bits, classifier, parameters, problem, relative_error
+from xpmlp import MLP, SGD, Adam
+from xpmlp.backend import NUMPY
+from xpmlp.compiler.graph import ELEMENTWISE
+from xpmlp.engines import Launcher
+from xpmlp.engines.cuda import build, cublaslt, engine, layout, methods
+from xpmlp.engines.cuda.operations import OPERATIONS
+from xpmlp.engines.interface import Job
+
+GUARD = 256
+
+
+@pytest.fixture(scope="module", autouse=True)
+def card(tmp_path_factory):
+    """`engine="compiled"` means the CUDA engine, with guard bytes between the arena's buffers."""
+    card = HostCupy(tmp_path_factory.mktemp("cuda"), shared_limit=64 * 2**10)  # As on sm_75.
+    card.library = HostCublasLt(card)
+    aligned, advance = layout.Layout._aligned, engine.CudaRun.advance
+
+    def guarded(run, steps):
+        logs = advance(run, steps)
+        placed = run._built.layout
+        buffers = [*placed.named.values(), *placed._buffers.values()]
+        for end in {placed.arena_bytes, *(b.offset for b in buffers if b.size and b.offset)}:
+            assert (np.asarray(run._arena[end - GUARD : end]) == POISON).all()
+        return logs
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Launcher, "_compiled", lambda x: engine.CudaEngine(card, NUMPY, x.precision))
+        patch.setattr(cublaslt, "library", lambda: card.library)
+        patch.setattr(layout.Layout, "_aligned", lambda self, size: aligned(self, size) + GUARD)
+        patch.setattr(engine.CudaRun, "advance", guarded)
+        yield card
+
+
+@pytest.fixture
+def builds(monkeypatch):
+    """What the engine has built during the test."""
+    made = []
+    monkeypatch.setattr(engine, "build", lambda *a: made.append(build.build(*a)) or made[-1])
+    yield made
+    build.build.cache_clear()
+
+
+def methods_of(built):
+    nodes = built.layout._schedule.plan
+    nodes = [node for phase in nodes.phases for stage in phase for node in stage.nodes]
+    found = {"resident" if built.resident else "phases"}
+    found |= {"library" for node in nodes if node.op == "library"}
+    found |= {f"{node.op} in chunks" for node in nodes if node.chunks}
+    found |= {"in place" for node in nodes if node.op == "fused" and node.attr.in_place}
+    local = built.layout._schedule.plan.local
+    return found | {"too wide" for node in local if built.layout[node].origin == "arena"}
+
+
+def assert_right_in_either_order(card, experiment):
+    forwards = experiment.outcome(engine="compiled")
+    assert_matches_reference(experiment, forwards)
+    card.backwards = True
+    try:
+        assert_same_bits(experiment.outcome(engine="compiled"), forwards)
+    finally:
+        card.backwards = False
+
+
+@settings(max_examples=8, phases=[Phase.generate])
+@given(experiments())
+def test_any_network_matches_the_reference_whatever_order_threads_run_in(card, experiment):
+    assert_right_in_either_order(card, experiment)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "n_rows", "batch_size", "dtype", "expected"),
+    [
+        ([20, 12, 5], 70, 32, "float32", {"resident"}),
+        ([57, 100, 2], 250, 200, "float32", {"phases"}),
+        ([5003, 3, 2], 45, None, "float64", {"phases", "in place"}),
+        ([9, 6, 3], 4700, 4100, "float64", {"fused in chunks", "fold in chunks", "in place"}),
+        ([400, 380, 370, 10], 9, 5, "float64", {"library"}),
+        ([3, 9001, 2], 5, 3, "float64", {"too wide"}),
+    ],
+)
+def test_each_method_matches_the_reference(
+    card, builds, sizes, n_rows, batch_size, dtype, expected
+):
+    x, y = problem("labels", n_rows, sizes[0], sizes[-1])
+    activations = ["tanh"] * (len(sizes) - 2) + ["softmax"]
+    model = {"dtype": dtype, "input_scale": 1 / 255}
+    fit = {"optimizer": Adam(eps=0.01), "epochs": 2, "batch_size": batch_size}
+    experiment = Experiment(sizes, activations, model, np.abs(40 * x).astype("uint8"), y, fit)
+
+    assert_right_in_either_order(card, experiment)
+    assert methods_of(builds[0]) >= expected
+
+
+@pytest.mark.parametrize(
+    ("precision", "kind", "least", "most"),
+    [
+        (None, (68, 0, 0, 0), 0, 1e-5),
+        ("tf32", (77, 0, 0, 0), 1e-5, 2e-3),
+        ("bfloat16", (68, 0, 14, 0), 1e-4, 2e-2),
+    ],
+)
+def test_precision_is_asked_for_in_each_product_and_weights_stay_float32(
+    card, builds, monkeypatch, precision, kind, least, most
+):
+    monkeypatch.setattr(methods.ChooseMethods, "_is_wide", lambda self, node: True)
+    card.library.kinds.clear()
+    nets = classifier(engine="compiled", precision=precision), classifier(engine="reference")
+    for net in nets:
+        net.fit(*problem(), optimizer=SGD(0.5), epochs=3, batch_size=8)
+
+    assert set(card.library.kinds) == {kind}
+    assert nets[0].weights[0].dtype == np.float32
+    assert least < relative_error(nets[0].weights[0], nets[1].weights[0]) < most
+
+
+@pytest.mark.parametrize("resident", [True, False])
+def test_200_steps_match_the_reference_and_a_resumed_fit_every_bit(builds, monkeypatch, resident):
+    monkeypatch.setattr(build, "is_small", lambda *_: resident)
+    whole, resumed = (classifier(engine="compiled", dtype="float64") for _ in range(2))
+    reference = classifier(engine="reference", dtype="float64")
+    for net, fits in (whole, [50]), (resumed, [1, 20, 29]), (reference, [50]):
+        for epochs in fits:
+            net.fit(*problem(), epochs=epochs, batch_size=6)
+
+    assert builds[0].resident == resident
+    assert max(map(relative_error, parameters(whole), parameters(reference))) < 1e-8
+    assert_same_bits(parameters(resumed), parameters(whole))
+
+
+def test_many_steps_go_in_one_graph_on_the_current_stream_with_no_wait_between(card, monkeypatch):
+    def program(values, batch, *, xp):
+        total = values["total"] + xp.sum(batch.rows_of(values["x"]))
+        return {"total": total, "log": total}
+
+    monkeypatch.setattr(build, "is_small", lambda *_: False)
+    monkeypatch.setattr(engine, "MOST_LAUNCHES_A_GRAPH", 16)
+    job = Job(program, {"x": np.ones((17, 1))}, {"total": np.zeros(())}, 17, 2)
+    with card.cuda.Stream(non_blocking=True):
+        started, _ = Launcher(NUMPY, "compiled").start(job)
+        started.advance(9)
+        card.events.clear()
+        logs = started.advance(18)
+
+    assert " ".join(card.events).replace("wait", "").split() == ["graph"] * 4
+    assert "graph graph graph graph" in " ".join(card.events)
+    assert logs["log"].tolist() == (17 + np.cumsum([*[2] * 8, 1] * 2)).tolist()
+    assert not any(stream.queue for stream in card.streams)
+
+
+def test_logs_longer_than_their_ring_come_back_whole(monkeypatch):
+    def program(values, batch, *, xp):
+        return {"log": xp.sum(batch.rows_of(values["x"]))}
+
+    for module in layout, engine:
+        monkeypatch.setattr(module, "LOG_LENGTH", 4)
+    logs = run(program, {"x": np.arange(11.0)[:, None]}, engine="compiled", batch_size=1)
+    assert logs["log"].tolist() == list(range(11))
+
+
+def test_a_new_constant_needs_no_new_source(builds):
+    for rate in 0.01, 0.02:
+        MLP([5, 3], engine="compiled").fit(*problem("reals"), optimizer=SGD(rate), epochs=1)
+    assert builds[0].source.text == builds[1].source.text
+    assert builds[0].layout.header.tobytes() != builds[1].layout.header.tobytes()
+
+
+def test_every_operation_gives_what_numpys_does():
+    def program(values, batch, *, xp):
+        x, y, m, n = (batch.rows_of(values[name]) for name in data)
+        results = {name: getattr(xp, name)(x) for name in operations.EXACT_UNARY + smooth}
+        results |= {name: getattr(xp, name)(x, y) for name in [*operations.BINARY, *on_floats]}
+        whole = operations.BINARY + operations.INTEGER
+        results |= {f"whole {name}": getattr(xp, name)(m, n) for name in whole}
+        return results | {"signs": xp.abs(~m) - -n, "masks": xp.where(~(x > 0) & (y > 0), x, y)}
+
+    smooth, on_floats = (
+        ["exp", "expm1", "log", "log1p", "tanh", "sin", "cos"],
+        ["divide", "pow", "copysign"],
+    )
+    integers = np.array([0, 1, -1, 2, -7, 7, 31, 32, 64, 5, 99, -(2**31), 2**31 - 1])
+    grids = *operations.pairs(operations.SPECIAL, "float32"), *operations.pairs(integers, "int32")
+    data = dict(zip("xymn", grids, strict=True))
+
+    actual, expected = (run(program, data, engine=name) for name in ("compiled", "reference"))
+
+    assert OPERATIONS.keys() == ELEMENTWISE
+    for name, value in expected.items():
+        tolerance = 1e-6 if name in [*smooth, "pow"] else 0
+        np.testing.assert_allclose(actual[name], value, rtol=tolerance, err_msg=name, strict=True)

@@ -1,0 +1,103 @@
+"""NVRTC needs no GPU. It compiles the benchmark's kernels for three generations of card."""
+
+import re
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+
+from benchmarks.workloads import GPU
+from xpmlp import SGD, Adam
+from xpmlp.engines.cuda.build import build
+from xpmlp.engines.cuda.engine import OPTIONS
+from xpmlp.engines.cuda.source import Launch
+from xpmlp.engines.interface import Job
+from xpmlp.engines.signature import inputs_of
+from xpmlp.maths.optimizers import slot_name
+from xpmlp.training.architecture import build_network
+from xpmlp.training.programs import Predict, Train
+
+SHARED_LIMITS = {"sm_75": 64 * 2**10, "sm_80": 163 * 2**10, "sm_90": 227 * 2**10}
+WORKLOADS = {workload.name: workload for workload in GPU}
+
+
+@pytest.fixture(scope="module")
+def nvrtc(needs):
+    needs(find_spec("cuda") and find_spec("cuda.bindings"), "needs the nvrtc dependency group")
+    from cuda.bindings import nvrtc
+
+    try:
+        nvrtc.nvrtcVersion()
+    except RuntimeError as error:
+        needs(False, f"needs NVRTC: {error}")
+    return nvrtc
+
+
+def built(name, card="sm_90", dtype="float32", precision=None, training=True):
+    def like(*shape, dtype=dtype):
+        return np.broadcast_to(np.zeros((), dtype), shape)
+
+    workload = WORKLOADS[name]
+    network = build_network(workload.sizes, None, "cross_entropy", None, 0, 1, dtype)
+    optimizer = Adam() if workload.adam else SGD()
+    data = {"x": like(workload.rows, workload.sizes[0]), "y": like(workload.rows, 1, dtype="int32")}
+    state = {name: like(dtype="int64") for name in ("t", "seed", "epoch")}
+    for p in network.parameters:
+        state |= dict.fromkeys(
+            [p.name, *(slot_name(p, s) for s in optimizer.slots)], like(*p.shape)
+        )
+    shuffled = workload.rows if workload.steps > 1 else None
+    program = Train(network, optimizer, shuffled) if training else Predict(network)
+    job = Job(program, data, state, workload.rows, workload.batch_size)
+    return build(program, inputs_of(job), job.batch_size, precision, SHARED_LIMITS[card])
+
+
+def assert_compiles_with_no_spills(nvrtc, card, source):
+    # CuPy always adds the flag for denormals.
+    options = [*OPTIONS, f"-arch={card}", "-ftz=true", "--ptxas-options=-v"]
+    _, program = nvrtc.nvrtcCreateProgram(source.text.encode(), b"kernels.cu", 0, [], [])
+    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [x.encode() for x in options])
+    log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
+    nvrtc.nvrtcGetProgramLog(program, log)
+    nvrtc.nvrtcDestroyProgram(program)
+    log = log.decode()
+
+    launches = [item for item in source.sequence if isinstance(item, Launch)]
+    spills = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", log)
+    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log
+    assert len(spills) > len(launches), log
+    assert set(spills) == {("0", "0")}, log
+    assert max(launch.shared_bytes for launch in launches) <= SHARED_LIMITS[card]
+
+
+@pytest.mark.parametrize("card", SHARED_LIMITS)
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_training_compiles_with_no_spills(nvrtc, name, card):
+    assert_compiles_with_no_spills(nvrtc, card, built(name, card).source)
+
+
+@pytest.mark.parametrize("name", ["tiny", "mnist", "wide", "field"])
+@pytest.mark.parametrize(
+    "options", [{"dtype": "float64"}, {"precision": "bfloat16", "training": False}], ids=str
+)
+def test_other_precisions_and_prediction_compile_with_no_spills(nvrtc, name, options):
+    assert_compiles_with_no_spills(nvrtc, "sm_90", built(name, **options).source)
+
+
+@pytest.mark.parametrize(
+    ("name", "launches", "products"),
+    [
+        ("tiny", 1, 0),
+        ("tabular", 2, 0),
+        ("deep", 2, 0),
+        ("mnist", 2, 0),
+        ("photos", 2, 0),
+        ("field", 2, 0),
+        ("wide", 6, 5),
+        ("big", 8, 8),
+    ],
+)
+def test_narrow_networks_are_fused_whole_and_wide_layers_go_to_cublaslt(name, launches, products):
+    sequence = built(name).source.sequence
+    fused = sum(isinstance(item, Launch) for item in sequence)
+    assert (fused, len(sequence) - fused) == (launches, products)

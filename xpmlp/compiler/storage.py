@@ -1,0 +1,59 @@
+"""Packing a stage's local values into little memory, using each place again as soon as it can."""
+
+from collections import defaultdict
+from collections.abc import Callable, Container
+from typing import NamedTuple
+
+from xpmlp.compiler.graph import Node
+from xpmlp.compiler.plan import Kernel, Plan, Stage
+
+
+class Packing(NamedTuple):
+    offsets: dict[Node, int]
+    lodgers: dict[Node, Node]
+    """Locals that live in the memory of a shared node, until that is computed over them."""
+    size: int
+
+
+def pack_locals(
+    stage: Stage, plan: Plan, size_of: Callable[[Node], int], *, lodge: bool
+) -> Packing:
+    last_read = {arg: kernel for kernel in stage.kernels for n in kernel for arg in n.args}
+    heirs = _heirs(stage, plan.local, plan.local | plan.shared if lodge else plan.local, last_read)
+    offsets: dict[Node, int] = {}
+    lodgers: dict[Node, Node] = {}
+    free: dict[int, list[int]] = defaultdict(list)
+    top = 0
+    for kernel in stage.kernels:
+        for node in kernel:
+            if node not in plan.local or node in offsets:
+                continue
+            line = [node]
+            while line[-1] in heirs:
+                line.append(heirs[line[-1]])
+            if line[-1] in plan.shared:
+                lodgers[node] = line[-1]
+                continue
+            if not free[size := size_of(node)]:
+                free[size].append(top)
+                top += size
+            offsets |= dict.fromkeys(line, free[size].pop())
+        for arg in dict.fromkeys(arg for node in kernel for arg in node.args):
+            if arg in offsets and arg not in heirs and last_read[arg] is kernel:
+                free[size_of(arg)].append(offsets[arg])
+    return Packing(offsets, lodgers, top)
+
+
+def _heirs(
+    stage: Stage, local: Container[Node], allowed: Container[Node], last_read: dict[Node, Kernel]
+) -> dict[Node, Node]:
+    """An elementwise kernel writes over the operands that it is the last to read."""
+    heirs: dict[Node, Node] = {}
+    for kernel in stage.kernels:
+        read = dict.fromkeys(arg for node in kernel for arg in node.args if arg not in kernel)
+        dying = [arg for arg in read if arg in local and last_read[arg] is kernel]
+        for node in (node for node in kernel if node.itemwise and node in allowed):
+            alike = (n for n in dying if (n.shape, n.dtype) == (node.shape, node.dtype))
+            if old := next((n for n in alike if n not in heirs), None):
+                heirs[old] = node
+    return heirs

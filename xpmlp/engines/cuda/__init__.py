@@ -1,0 +1,1 @@
+"""The compiled CUDA engine: generated kernels and cuBLASLt, for CuPy arrays."""

@@ -1,0 +1,165 @@
+"""Running a compiled program on a card: its memory, its launches, and graphs of many steps.
+
+All work goes to CuPy's current stream, and the host waits for it only at the end of `advance`.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from xpmlp.arrays import Array, Arrays
+from xpmlp.backend import Backend
+from xpmlp.compiler.graph import Node, count
+from xpmlp.engines.cuda import cublaslt
+from xpmlp.engines.cuda.build import Build, build
+from xpmlp.engines.cuda.layout import LOG_LENGTH
+from xpmlp.engines.cuda.source import Launch
+from xpmlp.engines.cuda.tiling import THREADS
+from xpmlp.engines.interface import Job
+from xpmlp.engines.signature import dtype_for_kernels, inputs_of, outputs
+
+OPTIONS = ("--std=c++17",)
+MOST_LAUNCHES_A_GRAPH = 256
+
+
+@dataclass(frozen=True)
+class CudaEngine:
+    cupy: Any
+    backend: Backend
+    precision: str | None
+
+    def start(self, job: Job) -> "CudaRun":
+        cupy = self.cupy
+        with self.backend.active():
+            data = {k: cupy.ascontiguousarray(x, dtype_for_kernels(x)) for k, x in job.data.items()}
+            limit = _shared_limit(cupy, cupy.cuda.Device().id)
+            built = build(job.program, inputs_of(job), job.batch_size, self.precision, limit)
+            return CudaRun(self, job, data, built)
+
+
+class CudaRun:
+    def __init__(self, engine: CudaEngine, job: Job, data: Arrays, built: Build) -> None:
+        cupy = self._cupy = engine.cupy
+        self._active = engine.backend.active
+        self._job, self._built, self._card = job, built, cupy.cuda.Device().id
+        launches = tuple(x for x in built.source.sequence if isinstance(x, Launch))
+        self._kernels = _kernels(cupy, self._card, built.source.text, launches)
+
+        # A graph keeps only addresses, so all that it touches is allocated now and held here.
+        self._arena = cupy.empty(built.layout.arena_bytes, "uint8")
+        self._logs = outputs(built.stores, "log", LOG_LENGTH, cupy.empty)
+        self._results = outputs(built.stores, "rows", job.n_rows, cupy.empty)
+        needs_library = len(launches) < len(built.source.sequence)
+        self._workspace = cupy.empty(cublaslt.WORKSPACE_BYTES * needs_library, "uint8")
+        arrays = {**data, **self._logs, **self._results}
+        sizes = np.int64(job.n_rows), np.int64(job.batch_size)
+        self._arguments = self._arena, *(arrays[name] for name in built.layout.outside), *sizes
+        self._graphs: dict[tuple[int, int], Any] = {}
+
+        self._arena[: built.layout.header.size].set(built.layout.header)
+        for name, array in job.state.items():
+            self._packed(name)[...] = array
+
+    @property
+    def steps(self) -> int:
+        """The card counts, so that the number is right even if Ctrl-C fell between launches."""
+        with self._active():
+            return int(self._arena[:8].view("int64").get()[0])
+
+    def advance(self, steps: int) -> Arrays:
+        done, parts = self.steps, []
+        with self._active():
+            for start in range(done, done + steps, LOG_LENGTH):
+                stop = min(start + LOG_LENGTH, done + steps)
+                self._enqueue(start, stop)
+                self._cupy.cuda.get_current_stream().synchronize()
+                places = np.arange(start, stop) % LOG_LENGTH
+                parts.append({name: log.get()[places] for name, log in self._logs.items()})
+        return {name: np.concatenate([part[name] for part in parts]) for name in self._logs}
+
+    def state(self) -> Arrays:
+        with self._active():
+            return {name: self._packed(name).copy() for name in self._job.state}
+
+    def results(self) -> Arrays:
+        return self._results
+
+    def _enqueue(self, start: int, stop: int) -> None:
+        if self._built.resident:
+            self._step(stop - start, self._job.batch_size)
+            return
+        most = max(MOST_LAUNCHES_A_GRAPH // len(self._built.source.sequence), 1)
+        while start < stop:
+            # cuBLASLt is told a batch's size by the host, so a graph is for one size. Powers of
+            # two of steps keep the graphs few.
+            size, alike = self._job.batches_like(start)
+            steps = 1 << (int(min(alike, stop - start, most)).bit_length() - 1)
+            self._replay(steps, size)
+            start += steps
+
+    def _replay(self, steps: int, size: int) -> None:
+        """Launch directly the first time, which also readies cuBLASLt, and by graph after that."""
+        key = steps, size
+        if key not in self._graphs:
+            self._graphs[key] = None
+            self._steps(steps, size)
+            return
+        if self._graphs[key] is None:
+            with self._cupy.cuda.Stream(non_blocking=True) as stream:
+                stream.begin_capture()
+                try:
+                    self._steps(steps, size)
+                finally:
+                    graph = stream.end_capture()
+            self._graphs[key] = graph
+        self._graphs[key].launch(self._cupy.cuda.get_current_stream())
+
+    def _steps(self, steps: int, size: int) -> None:
+        taken = 0
+        try:
+            for taken in range(steps):
+                self._step(taken, size)
+            taken = steps
+        finally:
+            self._kernels["count_steps"]((1,), (1,), (self._arena, np.int64(taken)))
+
+    def _step(self, number: int, size: int) -> None:
+        for item in self._built.source.sequence:
+            if isinstance(item, Launch):
+                arguments = *self._arguments, np.int64(number)
+                kernel = self._kernels[item.name]
+                kernel((item.n_blocks,), (THREADS,), arguments, shared_mem=item.shared_bytes)
+            else:
+                self._multiply(item, size)
+
+    def _multiply(self, node: Node, size: int) -> None:
+        nodes, flips = (*node.args, node), (node.attr.a_flipped, node.attr.b_flipped, False)
+        matrices = (
+            cublaslt.Matrix(count(x.rows, size), x.cols, x.dtype, flip)
+            for x, flip in zip(nodes, flips, strict=True)
+        )
+        a, b, c = (self._arena.data.ptr + self._built.layout[x].offset for x in nodes)
+        product = cublaslt.product(self._card, *matrices, node.attr.tf32)
+        product(a, b, c, self._workspace.data.ptr, self._cupy.cuda.get_current_stream().ptr)
+
+    def _packed(self, name: str) -> Array:
+        like, offset = self._job.state[name], self._built.layout.named[name].offset
+        return self._arena[offset : offset + like.nbytes].view(like.dtype).reshape(like.shape)
+
+
+@lru_cache(maxsize=128)
+def _kernels(cupy: Any, card: int, source: str, launches: tuple[Launch, ...]) -> dict[str, Any]:
+    """CuPy keeps the compiled code on disk, under its source."""
+    module = cupy.RawModule(code=source, options=OPTIONS)
+    kernels = {"count_steps": module.get_function("count_steps")}
+    for launch in launches:
+        kernels[launch.name] = module.get_function(launch.name)
+        kernels[launch.name].max_dynamic_shared_size_bytes = launch.shared_bytes
+    return kernels
+
+
+@lru_cache
+def _shared_limit(cupy: Any, card: int) -> int:
+    return int(cupy.cuda.Device(card).attributes["MaxSharedMemoryPerBlockOptin"])

@@ -1,0 +1,105 @@
+"""Where each value lives in a GPU's memory, and the C that refers to it.
+
+The arena is one allocation: the count of steps, the constants, the state, and values that outlive
+their phase, all unpadded. Locals are in shared memory. The data is left where it is.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from xpmlp.compiler.graph import Extent, Node, count, in_order
+from xpmlp.compiler.symbolic import as_matrix
+from xpmlp.compiler.trace import Input
+from xpmlp.engines.cuda.methods import itemsize
+from xpmlp.engines.cuda.schedule import Schedule, aligned, shared_stride
+
+LOG_LENGTH = 2**14
+"""Each log is a ring of this many steps."""
+
+C_TYPES = {"bool": "bool", "float32": "float", "float64": "double", "bfloat16": "unsigned short"}
+for _bits, _name in {8: "char", 16: "short", 32: "int", 64: "long long"}.items():
+    C_TYPES |= {f"int{_bits}": f"signed {_name}", f"uint{_bits}": f"unsigned {_name}"}
+
+
+class Buffer(NamedTuple):
+    origin: str
+    """The `char*` of the kernel that it is reached through."""
+    offset: int
+    dtype: str
+    stride: int
+    size: int = 0
+    """In elements, for one chunk."""
+    first: str = "first"
+    """The C for the row of the buffer at which the current block begins."""
+    huge: bool = False
+    """Whether its offsets may need 64 bits, which take twice the registers."""
+
+    def at(self, row: str, col: str) -> str:
+        index = f"{'i64' * self.huge}({row}) * {self.stride} + {col}"
+        return f"(({C_TYPES[self.dtype]}*)({self.origin} + {self.offset}))[{index}]"
+
+    def in_block(self, row: str, col: str) -> str:
+        return self.at(f"{self.first} + {row}", col)
+
+    def in_chunk(self, chunk: str, row: str, col: str) -> str:
+        return self.at(f"{'i64' * self.huge}({chunk}) * {self.size // self.stride} + {row}", col)
+
+
+class Layout:
+    def __init__(self, schedule: Schedule, inputs: tuple[Input, ...], stores: list[Node]) -> None:
+        self._schedule = schedule
+        self._buffers: dict[Node, Buffer] = {}
+        self.named: dict[str, Buffer] = {}
+        self.outside: list[str] = []
+        """The names of the arrays that kernels take as parameters, after the arena."""
+
+        # Kernels read constants from here, so that new values need no new source.
+        constants = [node for node in in_order(stores) if node.op == "constant"]
+        values = [np.array(node.attr, node.dtype).tobytes().ljust(8, b"\0") for node in constants]
+        self.header = np.frombuffer(b"".join([bytes(8), *values]), np.uint8)
+        for i, node in enumerate(constants):
+            self._buffers[node] = Buffer("arena", 8 + 8 * i, node.dtype, 1)
+        self.arena_bytes = self._aligned(self.header.size)
+
+        for given in inputs:
+            rows, cols = as_matrix(given.shape)
+            if given.kind == "data":
+                self._place_outside(given.name, cols, given.dtype, "0")
+            else:
+                self.named[given.name] = self._in_arena(rows, cols, given.dtype)
+        for store in (store for store in stores if store.attr.kind != "state"):
+            first = (
+                f"step.index % {LOG_LENGTH}" if store.attr.kind == "log" else "step.start + first"
+            )
+            self._place_outside(store.attr.name, store.cols, store.dtype, first)
+
+        shared = {n: offset for cut in schedule.cuts.values() for n, offset in cut.offsets.items()}
+        shared |= schedule.private_offsets
+        for node in in_order(stores):
+            if node in shared:
+                buffer = Buffer("shared", shared[node], node.dtype, shared_stride(node), first="0")
+                self._buffers[node] = buffer
+            elif node in schedule.plan.shared or node in schedule.plan.local:
+                self._buffers[node] = self._in_arena(node.rows, node.cols, node.dtype, node.chunks)
+
+    def __getitem__(self, node: Node) -> Buffer:
+        if node.op == "store":
+            return self.named[node.attr.name]
+        return self.named[node.attr] if node.op in ("state", "data") else self._buffers[node]
+
+    def _place_outside(self, name: str, cols: int, dtype: str, first: str) -> None:
+        # Parameters are numbered: no name from a program goes into the source.
+        self.named[name] = Buffer(f"outside{len(self.outside)}", 0, dtype, cols, 0, first, True)
+        self.outside.append(name)
+
+    def _in_arena(self, rows: Extent, cols: int, dtype: str, chunks: int = 0) -> Buffer:
+        size = count(rows, self._schedule.batch_size) * cols
+        total = max(chunks, 1) * size
+        buffer = Buffer("arena", self.arena_bytes, dtype, cols, size, huge=total >= 2**31)
+        self.arena_bytes += self._aligned(total * itemsize(dtype))
+        return buffer
+
+    def _aligned(self, size: int) -> int:
+        """cuBLASLt's heuristic assumes 256 bytes."""
+        return aligned(size, 16 if self._schedule.resident else 256)

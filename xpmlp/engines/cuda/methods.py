@@ -1,0 +1,83 @@
+"""Choosing how to compute each product and batch reduction on a GPU."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from xpmlp.compiler.graph import BATCH, Graph, Node, count, in_chunks, reduces_batch
+from xpmlp.compiler.operands import FEW_USES, InPlace, in_place
+
+MOST_CHUNKS = 256  # About two for each multiprocessor of a large card.
+FEWEST_ROWS = 4
+ONE_BLOCK_READS = 2**20
+"""The bytes that one thread block can fetch in the time that a few more launches would take."""
+
+
+class Method(NamedTuple):
+    """The `attr` of a "fused" or "library" node, whose `args` begin with a and b.
+
+    If a is read in place, it is a "data" leaf, and its indices and scale follow b.
+    """
+
+    a_flipped: bool
+    b_flipped: bool
+    in_place: InPlace | None = None
+    tf32: bool = False
+
+
+@dataclass(frozen=True)
+class ChooseMethods:
+    """A rewriting rule. Its choices depend on sizes alone, so every card adds in the same order."""
+
+    batch_size: int
+    precision: str | None
+
+    def __call__(self, graph: Graph, node: Node) -> Node:
+        if node.op == "product":
+            node = self._library(graph, node) if self._is_wide(node) else self._fused(graph, node)
+        if node.op in ("fused", "fold") and reduces_batch(node):
+            return self._perhaps_in_chunks(graph, node)
+        return node
+
+    def _is_wide(self, node: Node) -> bool:
+        """Narrow products are bound by launches and memory, which only fusing saves."""
+        a = node.args[0]
+        sizes = [node.rows, node.cols, a.rows if node.attr[0] else a.cols]
+        widths = [size for size in sizes if isinstance(size, int)]
+        total = np.prod([count(size, self.batch_size) for size in sizes], dtype=float)
+        reread = count(sizes[2], self.batch_size) * node.cols * itemsize(node.dtype)
+        if min(widths, default=0) >= 128 and total >= (2**24 if self.precision else 2**26):
+            return True
+        return min(widths) > FEW_USES and sizes[2] is not BATCH and reread > ONE_BLOCK_READS
+
+    def _library(self, graph: Graph, node: Node) -> Node:
+        """cuBLASLt's product. With `across` set, it has a phase between its arguments and users."""
+        args, reduced = node.args, self.precision if node.dtype == "float32" else None
+        if reduced == "bfloat16":
+            args = tuple(graph.elementwise("cast", (x,), x.shape, "bfloat16") for x in args)
+        method = Method(node.attr[0], node.attr[1], tf32=reduced == "tf32")
+        return graph.node("library", args, node.shape, node.dtype, method, (0, 1), across=1)
+
+    def _fused(self, graph: Graph, node: Node) -> Node:
+        (a, b), (a_flipped, b_flipped) = node.args, node.attr
+        source, extra, how = in_place(graph, a, uses=node.cols)
+        args = source, b, *extra
+        own_rows = None if a_flipped else 2 if how else 0
+        whole = tuple(i for i in range(len(args)) if i != own_rows)
+        method = Method(a_flipped, b_flipped, how)
+        return graph.node("fused", args, node.shape, node.dtype, method, whole)
+
+    def _perhaps_in_chunks(self, graph: Graph, node: Node) -> Node:
+        """Worth it if the operands are large, beside a result for each chunk written and read."""
+        chunks = min(MOST_CHUNKS, -(-self.batch_size // FEWEST_ROWS))
+        read = self.batch_size * sum(x.cols * itemsize(x.dtype) for x in node.args[:2])
+        results = chunks * count(node.rows, 0) * node.cols * itemsize(node.dtype)
+        if 2 * results > read or (read <= ONE_BLOCK_READS // 2 and self.batch_size < 4096):
+            return node
+        local = tuple(i for i, arg in enumerate(node.args) if arg.rows is BATCH)
+        return in_chunks(graph, node, local, chunks)
+
+
+def itemsize(dtype: str) -> int:
+    return 2 if dtype == "bfloat16" else np.dtype(dtype).itemsize

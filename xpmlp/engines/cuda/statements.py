@@ -1,0 +1,159 @@
+"""The C for one kernel of a plan, which a whole thread block runs on `rows` rows from `first`."""
+
+from dataclasses import dataclass
+
+from xpmlp.compiler.formula import Term, formula_of
+from xpmlp.compiler.graph import BATCH, REDUCTIONS, Extent, Node, count
+from xpmlp.compiler.plan import Kernel, loop_shape
+from xpmlp.engines.cuda.layout import C_TYPES, Layout
+from xpmlp.engines.cuda.operations import NEUTRAL, expression
+from xpmlp.engines.cuda.schedule import Cut, Schedule
+from xpmlp.engines.cuda.tiling import WARP, tiling_of
+
+COUNTERS = {"batch_size": "step.size", "sweep": "step.sweep", "arange": "j"}
+COUNTERS["positions"] = "step.start + first + i"
+
+
+@dataclass(frozen=True)
+class Writer:
+    schedule: Schedule
+    layout: Layout
+
+    def statement(self, kernel: Kernel, cut: Cut) -> list[str]:
+        node = kernel[0]
+        if shape := loop_shape(node):
+            return self._map(kernel, shape[1])
+        if node.op == "transpose":
+            source = self.layout[node.args[0]].at("j", "first + i")
+            return _each_cell(node.cols, [f"{self.layout[node].in_block('i', 'j')} = {source};"])
+        return self._contraction(node, cut)
+
+    def _map(self, kernel: Kernel, cols: int) -> list[str]:
+        plan = self.schedule.plan
+        terms, nodes = formula_of(kernel, plan.shared | plan.local)
+        before: list[str] = []
+        body, reductions = [], []
+        for t, (term, node) in enumerate(zip(terms, nodes, strict=True)):
+            c_type, operands = C_TYPES[term.dtype], [f"t{arg}" for arg in term.args]
+            if term.op == "write":
+                body.append(f"{self.layout[node].in_block('i', 'j')} = {operands[0]};")
+            elif term.op in REDUCTIONS:
+                reductions.append((f"t{t}", term, node))
+                body.append(f"t{t} = {REDUCTIONS[term.op]}(t{t}, {operands[0]});")
+            else:
+                # Every thread computes what does not vary, but in a scalar kernel only one may:
+                # the others could read a result that it has already written.
+                hoisted = not (term.by_row or term.by_col) and loop_shape(kernel[0]) != (1, 1)
+                line = f"const {c_type} t{t} = {self._value(term, node, operands)};"
+                (before if hoisted else body).append(line)
+        loop = self._each_row(cols, body, reductions) if reductions else _each_cell(cols, body)
+        return braced("", [*before, *loop])
+
+    def _value(self, term: Term, node: Node, operands: list[str]) -> str:
+        col = "j" if term.by_col else "0"
+        if term.op in ("load", "constant"):
+            buffer = self.layout[node]
+            return buffer.in_block("i", col) if term.by_row else buffer.at("0", col)
+        if term.op == "take":
+            return self._row_of(node.args[0], operands[0], col)
+        if term.op in COUNTERS:
+            return "0" if term.op == "arange" and not term.by_col else COUNTERS[term.op]
+        return expression(term.op, term.dtype, C_TYPES[term.dtype], operands)
+
+    def _each_row(
+        self, cols: int, body: list[str], reductions: list[tuple[str, Term, Node]]
+    ) -> list[str]:
+        """A group of threads within a warp takes each row, and merges its reductions."""
+        group = min(1 << (cols - 1).bit_length(), WARP)
+        lines = [f"const int i = top + threadIdx.x / {group}, lane = threadIdx.x % {group};"]
+        lines += [
+            f"{C_TYPES[term.dtype]} {name} = {NEUTRAL[term.op]};" for name, term, _ in reductions
+        ]
+        lines += braced(f"if (i < rows) for (int j = lane; j < {cols}; j += {group})", body)
+        for name, term, node in reductions:
+            lines.append(f"{name} = across<{group}>({name}, {_merge(term.op, term.dtype)});")
+            lines.append(
+                f"if (i < rows && lane == 0) {self.layout[node].in_block('i', '0')} = {name};"
+            )
+        return braced(f"for (int top = 0; top < rows; top += THREADS / {group})", lines)
+
+    def _contraction(self, node: Node, cut: Cut) -> list[str]:
+        c_type, reduction = C_TYPES[node.dtype], "sum" if node.op == "fused" else node.attr
+        merge, result = REDUCTIONS[reduction], self.layout[node]
+        if node.op == "fused":
+            sizes, a, b = self._product(node)
+            step, cell = "total + x * y", ("i", "j")
+        else:
+            sizes, b, cell = self._fold(node)
+            a, step = "0", f"{merge}(total, y)"
+        if node.chunks:
+            place = result.in_chunk("unit", *cell)
+            write = f"{place} = first == begin ? total : {merge}({place}, total);"
+        else:
+            write = f"{result.in_block(*cell)} = total;"
+        axes = ", ".join(map(str, tiling_of(node, cut.block, self.schedule.batch_size)))
+        return [
+            f"contract<{axes}>(",
+            f"    {', '.join(map(str, sizes))}, {c_type}({NEUTRAL[reduction]}),",
+            f"    [&](int i, int k) {{ return {c_type}({a}); }},",
+            f"    [&](int k, int j) {{ return {b}; }},",
+            f"    []({c_type} total, {c_type} x, {c_type} y) {{ return {step}; }},",
+            f"    {_merge(reduction, node.dtype)},",
+            f"    [&](int i, int j, {c_type} total) {{ {write} }},",
+            f"    ({c_type}*)(shared + {cut.exchange}));",
+        ]
+
+    def _product(self, node: Node) -> tuple[tuple[str | int, ...], str, str]:
+        (a, b, *extra), (a_flipped, b_flipped, *_) = node.args, node.attr
+
+        def read(operand: Node, row: str, col: str, *, by_block: bool) -> str:
+            buffer = self.layout[operand]
+            return buffer.in_block(row, col) if by_block else buffer.at(row, col)
+
+        # A chunk's block is of the rows that are summed over. Any other is of the result's rows.
+        in_chunks = node.chunks > 0
+        row, col = ("k", "i" if in_chunks else "first + i") if a_flipped else ("i", "k")
+        if extra:
+            indices, *scale = extra
+            index = read(indices, row, "0", by_block=in_chunks or not a_flipped)
+            left = f"{C_TYPES[node.dtype]}({self._row_of(a, index, col)})"
+            left += "".join(f" * {self.layout[factor].at('0', '0')}" for factor in scale)
+        else:
+            left = read(a, row, col, by_block=in_chunks or not a_flipped)
+        right = read(b, *(("j", "k") if b_flipped else ("k", "j")), by_block=in_chunks)
+        if in_chunks:
+            return (extent(node.rows), node.cols, "rows"), left, right
+        return ("rows", node.cols, extent(b.cols if b_flipped else b.rows)), left, right
+
+    def _fold(self, node: Node) -> tuple[tuple[str | int, ...], str, tuple[str, str]]:
+        """A fold has one row of results. A combine lays the rows of its block end to end."""
+        (source,) = node.args
+        buffer = self.layout[source]
+        if node.chunks:
+            return (1, node.cols, "rows"), buffer.in_block("k", "j"), ("0", "j")
+        if node.op == "fold":
+            return (1, node.cols, extent(source.rows)), buffer.at("k", "j"), ("0", "j")
+        share = -(-count(source.span, self.schedule.batch_size) // source.chunks)
+        sizes = 1, f"rows * {node.cols}", f"({extent(source.span)} + {share - 1}) / {share}"
+        return sizes, buffer.in_chunk("k", "first", "j"), (f"j / {node.cols}", f"j % {node.cols}")
+
+    def _row_of(self, table: Node, index: str, col: str) -> str:
+        n_rows = "n_rows" if table.op == "data" else table.rows
+        return self.layout[table].at(f"clamped({index}, {n_rows})", col)
+
+
+def extent(size: Extent) -> str:
+    return "step.size" if size is BATCH else str(size)
+
+
+def braced(head: str, lines: list[str]) -> list[str]:
+    return [f"{head} {{".lstrip(), *(f"    {line}" for line in lines), "}"]
+
+
+def _each_cell(cols: int, body: list[str]) -> list[str]:
+    head = f"for (int cell = threadIdx.x; cell < rows * {cols}; cell += THREADS)"
+    return braced(head, [f"const int i = cell / {cols}, j = cell % {cols};", *body])
+
+
+def _merge(reduction: str, dtype: str) -> str:
+    return f"[]({C_TYPES[dtype]} x, {C_TYPES[dtype]} y) {{ return {REDUCTIONS[reduction]}(x, y); }}"
