@@ -7,7 +7,7 @@ from functools import partial
 from benchmarks.contenders import Contender
 
 OUT_OF_THE_RUNNING = 1.5
-"""A setting this many times slower than its library's best, after two rounds, is dropped."""
+"""A setting this many times slower than its column's best, after two rounds, is dropped."""
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Race:
     """About how long each timing lasts."""
 
     def best(self, task: Callable, *arguments: object) -> dict[str, tuple[float, Contender]]:
-        """Each library's least seconds for one repeat, and the setting that gave it.
+        """Each column's least seconds for one repeat, and the setting that gave it.
 
         `task` takes `arguments` and then a number of repeats, and returns the seconds for all.
         """
@@ -29,10 +29,10 @@ class Race:
             for c in times:
                 times[c] = min(times[c], timers[c](repeats[c]) / repeats[c])
             slowest_first = sorted(times, key=times.get, reverse=True)
-            best = {c.library: (times[c], c) for c in slowest_first}
+            best = {c.column: (times[c], c) for c in slowest_first}
             if done >= 2:
                 times = {
-                    c: t for c, t in times.items() if t < OUT_OF_THE_RUNNING * best[c.library][0]
+                    c: t for c, t in times.items() if t < OUT_OF_THE_RUNNING * best[c.column][0]
                 }
         return best
 
@@ -48,23 +48,26 @@ class Table:
     """Prints a row of times for each race as it ends, with xpmlp's lead over the fastest peer."""
 
     def __init__(self, title: str, race: Race) -> None:
-        self._libraries = list(dict.fromkeys(c.library for c in race.contenders))
+        self._columns = list(dict.fromkeys(c.column for c in race.contenders))
         self.ratios: list[float] = []
-        self._print(f"\n{title:40}", self._libraries, "  ratio  fastest peer" * self._has_peers)
+        self._print(f"\n{title:40}", self._columns, "  ratio  fastest peer" * self._has_peers)
 
     def add(self, label: str, best: dict, per: int = 1, note: str = "") -> None:
         """Times are shown in microseconds, divided by `per`."""
-        times = [best[library][0] / per * 1e6 for library in self._libraries]
+        times = {column: seconds / per * 1e6 for column, (seconds, _) in best.items()}
+        cells = {column: f"{t:,.{int(t < 1000)}f}" for column, t in times.items()}
         lead = ""
-        if self._has_peers:
-            seconds, peer = min((best[name] for name in self._libraries[1:]), key=lambda b: b[0])
+        if peers := [entry for column, entry in best.items() if column != "xpmlp"]:
+            seconds, peer = min(peers, key=lambda b: b[0])
             self.ratios.append(seconds / best["xpmlp"][0])
             lead = f"{self.ratios[-1]:6.2f}x  {peer!s:24}"
-        self._print(f"{label:40}", [f"{t:,.{int(t < 1000)}f}" for t in times], f"{lead}  {note}")
+        self._print(
+            f"{label:40}", [cells.get(c, "failed") for c in self._columns], f"{lead}  {note}"
+        )
 
     @property
     def _has_peers(self) -> bool:
-        return len(self._libraries) > 1
+        return len(self._columns) > 1
 
     def _print(self, label: str, cells: list[str], rest: str) -> None:
         print((label + "".join(f"{cell:>9}" for cell in cells) + rest).rstrip(), flush=True)

@@ -39,6 +39,12 @@ def time_predict(library: str, settings: tuple, workload: Workload, rows: int, c
     return _finish(began)
 
 
+def time_products(library: str, settings: tuple, workload: Workload, epochs: int) -> float:
+    from benchmarks import products  # It needs CuPy.
+
+    return products.time_epochs(workload, dict(settings)["precision"], epochs)
+
+
 @lru_cache(maxsize=1)
 def _model(library: str, settings: tuple, workload: Workload, shuffle: bool) -> Model:
     module = import_module(f"benchmarks.models.with_{library}")

@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 LEARNING_RATE = 1e-3
+BETA1, BETA2, EPS = 0.9, 0.999, 1e-8
 
 
 @dataclass(frozen=True)

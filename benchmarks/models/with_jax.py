@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.workloads import LEARNING_RATE, logits
+from benchmarks.workloads import BETA1, BETA2, EPS, LEARNING_RATE, logits
 
-BETA1, BETA2, EPS = 0.9, 0.999, 1e-8
+PRODUCTS = {None: "highest", "tf32": "tensorfloat32", "bfloat16": "BF16_BF16_F32"}
 
 
 def loss(layers, x, y):
@@ -51,10 +51,10 @@ def permutation_on_device(seed, n_rows):
 
 
 class Model:
-    def __init__(self, problem, shuffle, gpu=False):
+    def __init__(self, problem, shuffle, gpu=False, precision=None):
         jax.config.update("jax_platforms", "cuda" if gpu else "cpu")
         if gpu:
-            jax.config.update("jax_default_matmul_precision", "highest")
+            jax.config.update("jax_default_matmul_precision", PRODUCTS[precision])
         self.problem, self.shuffle, self.gpu = problem, shuffle, gpu
         self.x, self.y = jnp.asarray(problem.x), jnp.asarray(problem.y, jnp.int32)
 

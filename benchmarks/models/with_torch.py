@@ -1,18 +1,24 @@
 """PyTorch: an eager loop over tensors already on the device, or an epoch as one CUDA graph."""
 
+from contextlib import nullcontext
+from functools import partial
+
 import torch
 from torch import nn
 
 from benchmarks.workloads import LEARNING_RATE
 
 torch.set_flush_denormal(True)  # As xpmlp and XLA do.
-torch.set_float32_matmul_precision("highest")
 
 
 class Model:
-    def __init__(self, problem, shuffle, fused=False, graph=False, gpu=False):
+    def __init__(self, problem, shuffle, fused=False, graph=False, gpu=False, precision=None):
+        torch.set_float32_matmul_precision("high" if precision == "tf32" else "highest")
         self.problem, self.shuffle = problem, shuffle
         self.device = device = torch.device("cuda" if gpu else "cpu")
+        # A graph cannot use autocast's cache of weights.
+        halved = partial(torch.autocast, device.type, torch.bfloat16, cache_enabled=False)
+        self.precision = halved if precision == "bfloat16" else nullcontext
         self.x, self.y = (torch.from_numpy(array).to(device) for array in (problem.x, problem.y))
         self.order = torch.arange(problem.workload.rows, device=device)
         self.dense = [nn.Linear(*w.shape, device=device) for w, _ in problem.start]
@@ -59,7 +65,9 @@ class Model:
 
     def _step(self, x, y):
         self.optimizer.zero_grad()
-        nn.functional.cross_entropy(self.net(x), y).backward()
+        with self.precision():
+            loss = nn.functional.cross_entropy(self.net(x), y)
+        loss.backward()
         self.optimizer.step()
 
     def _captured(self):

@@ -5,17 +5,16 @@ from benchmarks.workloads import LEARNING_RATE
 
 
 class Model:
-    def __init__(self, problem, shuffle, engine, gpu=False):
+    def __init__(self, problem, shuffle, engine, gpu=False, precision=None):
         self.problem, self.shuffle, self.engine = problem, shuffle, engine
         self.backend = xpmlp.get_backend("cupy" if gpu else "numpy")
+        self.options = {"backend": self.backend, "engine": engine, "precision": precision}
         self.x, self.y = self.backend.asarray(problem.x), self.backend.asarray(problem.y)
         self.optimizer = (xpmlp.Adam if problem.workload.adam else xpmlp.SGD)(LEARNING_RATE)
 
     def reset(self):
         sizes, start = self.problem.workload.sizes, self.problem.start
-        self.net = xpmlp.MLP(
-            sizes, loss="cross_entropy", seed=0, backend=self.backend, engine=self.engine
-        )
+        self.net = xpmlp.MLP(sizes, loss="cross_entropy", seed=0, **self.options)
         self.net.weights = [self.backend.asarray(w) for w, _ in start]
         self.net.biases = [self.backend.asarray(b) for _, b in start]
 
