@@ -1,0 +1,44 @@
+"""What the engine assumes of CUDA graphs, cuBLASLt and CuPy's memory pool."""
+
+import pytest
+
+from tests.gpu.cases import CASES, COMPILED
+from tests.helpers import assert_close, assert_same_bits
+from xpmlp.engines.cuda.engine import CudaRun
+
+
+@pytest.mark.parametrize("kind", ["z", "dw", "da"])
+@pytest.mark.parametrize(("precision", "error"), [(None, 1e-5), ("tf32", 2e-3), ("bfloat16", 1e-5)])
+def test_a_captured_product_replays_on_new_operands_and_allocates_nothing(kind, precision, error):
+    from benchmarks import graphs, products
+
+    product, other = (products.Product(kind, 2048, 136, 264, precision) for _ in range(2))
+    graph = graphs.captured(product)
+    product.a[...], product.b[...], product.c[...] = other.a, other.b, float("nan")
+    graph.launch()
+
+    a, b = other.a.get(), other.b.get()
+    if precision == "bfloat16":
+        a, b = ((x.astype("uint32") << 16).view("float32") for x in (a, b))
+    a, b = a.T if kind == "dw" else a, b.T if kind == "da" else b
+    assert_close(product.c, a.astype("float64") @ b, error)
+    nodes = set(graphs.node_types(graph))
+    assert graphs.KERNEL in nodes
+    assert not nodes & {graphs.ALLOCATE, graphs.FREE}
+
+
+@pytest.mark.parametrize("kind", ["phases", "library"])
+def test_graphs_replay_after_the_pool_is_emptied_and_refilled(kind, cupy, runs, monkeypatch):
+    expected, replay, litter, replays = CASES[kind].trained(**COMPILED), CudaRun._replay, [], []
+
+    def disturbed(run, *key):
+        replays.append(run._graphs.get(key) is not None)
+        litter.clear()
+        cupy.get_default_memory_pool().free_all_blocks()
+        litter.extend(cupy.full(2**power, 255, "uint8") for power in range(9, 27))
+        replay(run, *key)
+        assert all(bool((array == 255).all()) for array in litter)
+
+    monkeypatch.setattr(CudaRun, "_replay", disturbed)
+    assert_same_bits(CASES[kind].trained(**COMPILED), expected)
+    assert any(replays)

@@ -1,0 +1,37 @@
+"""Each kind of kernel, on the card. `ci/gpu` runs this file under compute-sanitizer too."""
+
+import pytest
+
+from tests.gpu.cases import CASES, COMPILED
+from tests.helpers import REFERENCE, assert_all_close, assert_same_bits
+from xpmlp.compiler.graph import in_order
+from xpmlp.engines.cuda.source import Launch
+
+
+@pytest.fixture(autouse=True)
+def _no_pool(cupy):
+    """A read past the end of a pooled array would look valid to the sanitizer."""
+    with cupy.cuda.using_allocator(None):
+        yield
+
+
+def kinds(built) -> set[str]:
+    nodes = in_order(built.stores)
+    names = [x.name for x in built.source.sequence if isinstance(x, Launch)]
+    found = {
+        # `ci/gpu` picks kernels for racecheck by these two names.
+        "resident": "resident" in names,
+        "phases": any("phase" in name for name in names),
+        "chunks": any(node.chunks for node in nodes),
+        "in_place": any(node.op == "fused" and node.attr.in_place for node in nodes),
+        "library": any(node.op == "library" for node in nodes),
+    }
+    return {kind for kind, present in found.items() if present}
+
+
+@pytest.mark.parametrize("kind", CASES)
+def test_training_matches_the_reference_and_repeats_bit_for_bit(kind, runs):
+    first, second = (CASES[kind].trained(**COMPILED) for _ in range(2))
+    assert kind in kinds(runs[0]._built)
+    assert_all_close(first, CASES[kind].trained(**REFERENCE), 1e-4)
+    assert_same_bits(second, first)
