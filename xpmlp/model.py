@@ -1,24 +1,39 @@
 """`MLP`: the arrays of one network, and everything a user does with them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from xpmlp.arrays import Array, Arrays
 from xpmlp.backend import NUMPY, Backend, BackendChoice, get_backend, library_of, to_numpy
-from xpmlp.engines import ENGINES, PRECISIONS, Launcher
+from xpmlp.engines import Launcher
 from xpmlp.maths import settings
 from xpmlp.maths.activations import Activation, Sigmoid
 from xpmlp.maths.layers import Context
 from xpmlp.maths.losses import Loss
-from xpmlp.maths.optimizers import Adam, Optimizer, descend, slot_name
-from xpmlp.training import checks, inspection, memory
+from xpmlp.maths.optimizers import Adam, Optimizer, descend
+from xpmlp.maths.schedules import Schedule
+from xpmlp.training import checks, inspection
 from xpmlp.training.architecture import build_network
-from xpmlp.training.fit import History, check_converged, fit
+from xpmlp.training.fit import History, Watchers, fit
 from xpmlp.training.inspection import Cache, Step
-from xpmlp.training.predict import predict
-from xpmlp.training.programs import Train
+from xpmlp.training.memory import check_model_fits
+from xpmlp.training.options import (
+    asks_to_stop,
+    check_callbacks,
+    check_launcher,
+    check_optimizer,
+    check_patience,
+    check_schedule,
+)
+from xpmlp.training.predict import evaluate, hidden_activations, predict
+from xpmlp.training.session import Descent, Session
+from xpmlp.training.sparse import is_sparse
+from xpmlp.training.state import DivergenceError, Memory, check_converged
+from xpmlp.training.weighting import ClassWeight
 
 
 class MLP:
@@ -31,10 +46,12 @@ class MLP:
         loss: By default binary cross-entropy after sigmoid, cross-entropy after softmax, and
             squared error after anything else.
         l2: Adds `l2 / 2 * sum(w²)` to the loss. Biases are not penalised.
+        dropout: The share of hidden units zeroed in training: one rate, or one a hidden layer.
+        label_smoothing: The share of each target that is spread evenly over the classes.
         init: "he", "lecun", "glorot" or "small_normal". By default, what suits each activation.
         input_scale: Multiplies inputs as they are read, so that pixels can stay `uint8`.
         dtype: "float32" or "float64".
-        seed: Fixes the starting weights and the order of the rows, on every backend and engine.
+        seed: Fixes the starting weights, row order and dropout, on every backend and engine.
         backend: "auto", "numpy", "cupy", a card such as "cupy:1", or an Array API module.
         engine: "auto", "reference" or "compiled", for `fit`, `predict` and `classify`.
         precision: "tf32" or "bfloat16" lets the CUDA engine multiply wide float32 layers on tensor
@@ -57,6 +74,8 @@ class MLP:
         *,
         loss: str | Loss | None = None,
         l2: float = 0.0,
+        dropout: float | Sequence[float] = 0.0,
+        label_smoothing: float = 0.0,
         init: str | None = None,
         input_scale: float = 1.0,
         dtype: Any = "float32",
@@ -66,8 +85,10 @@ class MLP:
         precision: str | None = None,
         n_threads: int | None = None,
     ) -> None:
-        self._network = build_network(sizes, activations, loss, init, l2, input_scale, dtype)
-        memory.check_model_fits(self._network, self.sizes)
+        self._network = build_network(
+            sizes, activations, loss, init, l2, input_scale, dtype, dropout, label_smoothing
+        )
+        check_model_fits(self._network)
         self.backend, self.engine, self.n_threads = backend, engine, n_threads
         self.precision = precision
         home = self._launcher(None).backend
@@ -77,12 +98,11 @@ class MLP:
         arrays = [home.asarray(array) for array in drawn]
         self.weights: list[Array] = arrays[0::2]
         self.biases: list[Array] = arrays[1::2]
-        self._order: Arrays = {"seed": np.asarray(rng.integers(2**32)), "epoch": np.int64(0)}
-        self._optimizer_state: Arrays = {}
+        self._memory = Memory(seed=int(rng.integers(2**32)))
 
     @property
     def sizes(self) -> list[int]:
-        return [self._network.n_inputs, *(b.shape[0] for b in self._network.parameters[1::2])]
+        return list(self._network.sizes)
 
     @property
     def dtype(self) -> str:
@@ -96,20 +116,31 @@ class MLP:
         optimizer: Optimizer | None = None,
         epochs: int = 30,
         batch_size: int | None = 32,
+        schedule: str | Schedule | None = None,
         sample_weight: Array = None,
+        class_weight: ClassWeight = None,
         validation_data: tuple[Array, ...] | None = None,
+        patience: int | None = None,
+        callbacks: Sequence[Callable[["MLP", History], bool | None]] = (),
         shuffle: bool = True,
         progress: bool | None = None,
     ) -> History:
         """Train, going on from the current weights and optimizer state.
 
         Args:
-            x: Shape (rows, inputs).
+            x: Shape (rows, inputs), dense or a SciPy sparse matrix.
             y: Shape (rows, outputs); or (rows,) for one output, or for a softmax's class labels.
             optimizer: By default `Adam()`.
             batch_size: None is full-batch descent.
+            schedule: "cosine", "step", "warm_up", "one_cycle" or one of `xpmlp.schedules`. It
+                scales the learning rate over the epochs of this call.
             sample_weight: One per row. Only their ratios matter.
+            class_weight: "balanced", or a weight for each label that should not have 1.
             validation_data: `(x, y)` or `(x, y, sample_weight)`, scored after each epoch.
+            patience: Stop after this many epochs with no new lowest validation loss. However
+                training ends, the weights are then those of the best epoch.
+            callbacks: Called with the model and the history after each epoch. One may edit the
+                weights, or return True to stop.
             shuffle: Whether each epoch takes the rows in a new order.
             progress: Whether to show a bar. By default, on a terminal or in a notebook.
 
@@ -118,29 +149,39 @@ class MLP:
             KeyboardInterrupt: The model keeps what it has learnt so far.
         """
         network, launcher = self._network, self._launcher(x)
-        optimizer = _checked(Adam() if optimizer is None else optimizer)
-        epochs = settings.count("epochs", epochs, 0)
-        data = checks.dataset(network, launcher.backend, x, y, sample_weight)
-        n_rows = data["x"].shape[0]
-        rows = (
-            n_rows if batch_size is None else min(settings.count("batch_size", batch_size), n_rows)
-        )
-        shuffle = settings.flag("shuffle", shuffle) and rows < n_rows
+        backend, epochs = launcher.backend, settings.count("epochs", epochs, 0)
         progress = None if progress is None else settings.flag("progress", progress)
-        validation = checks.validation_set(network, launcher.backend, validation_data)
-        if not launcher.backend.on_gpu:
-            memory.check_training_fits(network, len(optimizer.slots), rows)
-        return fit(
-            Train(network, optimizer, n_rows if shuffle else None),
-            self._state(optimizer, launcher.backend),
-            data,
-            launcher,
-            epochs=epochs,
-            batch_size=rows,
-            validation=validation,
-            progress=progress,
-            keep=self._keep,
+        data = checks.dataset(network, backend, x, y, sample_weight, class_weight=class_weight)
+        descent = Descent(
+            check_optimizer(Adam() if optimizer is None else optimizer),
+            data["x"].shape[0] if batch_size is None else settings.count("batch_size", batch_size),
+            settings.flag("shuffle", shuffle),
+            schedule=check_schedule(schedule),
+            epochs_in_schedule=max(epochs, 1),
         )
+        held_out = checks.validation_set(network, backend, validation_data)
+        check_callbacks(callbacks)
+
+        def call_back(history: History) -> bool:
+            self._keep(session.parameters(), session.memory())
+            answers = [callback(self, history) for callback in callbacks]
+            session.set_parameters(self._values(backend))
+            return any(map(asks_to_stop, answers))
+
+        watchers = Watchers(
+            partial(evaluate, network, data=held_out, launcher=launcher) if held_out else None,
+            check_patience(patience, held_out),
+            call_back if callbacks else None,
+        )
+        before = self.weights, self.biases, self._memory
+        session = Session(network, self._values(backend), self._memory, data, descent, launcher)
+        history = History(backend.name, session.engine)
+        try:
+            fit(session, history, epochs, watchers, progress, self._keep)
+        except DivergenceError:
+            self.weights, self.biases, self._memory = before
+            raise
+        return history
 
     def predict(self, x: Array) -> Array:
         """The last layer's output, of shape (rows, outputs), as the kind of array that `x` is."""
@@ -161,26 +202,33 @@ class MLP:
                 labels = backend.xp.argmax(a, axis=1)
         return library_of(x).asarray(backend.asarray(labels, "int64"))
 
+    def hidden_activations(self, x: Array) -> list[Array]:
+        """The output of each hidden layer, of shape (rows, width), with no dropout."""
+        launcher = self._launcher(x)
+        rows = checks.inputs(self._network, launcher.backend, x)
+        layers = hidden_activations(self._network, self._values(launcher.backend), rows, launcher)
+        return [library_of(x).asarray(a) for a in layers]
+
     def backprop(self, x: Array, y: Array, sample_weight: Array = None) -> Step:
-        """One forward and backward pass, with no update.
+        """One forward and backward pass, with no update. Dropout applies, as in `fit`.
 
         >>> step = MLP([2, 3, 1], seed=0).backprop([[1.0, 2.0]], [0.5])
         >>> [dw.shape for dw in step.dw]
         [(2, 3), (3, 1)]
         """
         backend = get_backend(self.backend, x)
-        data = checks.dataset(self._network, backend, x, y, sample_weight)
+        data = checks.dataset(self._network, backend, _dense(x), y, sample_weight)
         with backend.active():
             batch = data["x"], data["y"], data.get("sample_weight")
-            step = inspection.backprop(self._network, *batch, self._context(backend))
+            step = inspection.backprop(self._network, *batch, self._context(backend, data["x"]))
         return step.to(library_of(x))
 
     def forward(self, x: Array) -> Cache:
         """The first half of `backprop`."""
         backend = get_backend(self.backend, x)
-        rows = checks.inputs(self._network, backend, x)
+        rows = checks.inputs(self._network, backend, _dense(x))
         with backend.active():
-            cache = inspection.forward(self._network, rows, self._context(backend))
+            cache = inspection.forward(self._network, rows, self._context(backend, rows))
         return cache.to(library_of(x))
 
     def backward(self, cache: Cache, da: Array) -> Step:
@@ -190,27 +238,27 @@ class MLP:
         da = checks.output_gradient(self._network, backend, cache, da)
         with backend.active():
             kept = Cache(cache.x, cache.z, cache.a).to(backend, self.dtype)
-            step = inspection.backward(self._network, kept, da, self._context(backend))
+            step = inspection.backward(self._network, kept, da, self._context(backend, da))
         return step.to(library_of(cache.x))
 
     def update(self, step: Step, optimizer: Optimizer) -> None:
         """Move the parameters by `step.dw` and `step.db`, as one step of `fit` would."""
         checks.check_type("step", step, Step, "backprop or backward")
         backend, network = get_backend(self.backend, step.x), self._network
-        state = self._state(_checked(optimizer), backend)
+        slots = self._memory.slots_for(network, check_optimizer(optimizer), backend)
+        state = {**self._values(backend), **slots}
         with backend.active(), np.errstate(all="ignore"):
             # A gradient that has overflowed is divergence, and is reported as that below.
             lists = {"dw": step.dw, "db": step.db}
             gradients = checks.parameters(network, backend, lists, finite=False)
             moved = descend(optimizer, network.parameters, state, gradients, xp=backend.xp)
         check_converged(moved, backend)
-        self._keep({**state, **moved})
+        self._keep(moved, replace(self._memory, optimizer={name: moved[name] for name in slots}))
 
     def to(self, backend: BackendChoice) -> Self:
         """Move this model, optimizer state included, and compute on `backend` from now on."""
         target = get_backend(backend)
-        state = {**self._values(target), **self._optimizer_state, **self._order}
-        self._keep({name: target.asarray(array) for name, array in state.items()})
+        self._keep(self._values(target), self._memory.to(target))
         self.backend = backend
         return self
 
@@ -220,7 +268,7 @@ class MLP:
         if home.on_gpu:
             state["weights"] = [to_numpy(w) for w in self.weights]
             state["biases"] = [to_numpy(b) for b in self.biases]
-            state["_optimizer_state"] = {k: to_numpy(x) for k, x in self._optimizer_state.items()}
+            state["_memory"] = self._memory.to(NUMPY)
         if not isinstance(self.backend, str):  # A module cannot be pickled.
             backend = get_backend(self.backend, self.weights[0])
             state["backend"] = backend.name if backend.on_gpu else backend
@@ -236,45 +284,25 @@ class MLP:
         return predict(self._network, self._values(backend), x, launcher), backend
 
     def _launcher(self, x: Array) -> Launcher:
-        engine = settings.look_up("engine", self.engine, {name: name for name in ENGINES})
-        threads = None if self.n_threads is None else settings.count("n_threads", self.n_threads)
-        if self.precision is not None:
-            settings.look_up("precision", self.precision, dict.fromkeys(PRECISIONS))
-            if self.dtype != "float32":
-                raise ValueError(f'precision={self.precision!r} needs dtype="float32". Drop one.')
-        return Launcher(get_backend(self.backend, x), engine, threads, self.precision)
+        backend = get_backend(self.backend, x)
+        return check_launcher(backend, self.engine, self.n_threads, self.precision, self.dtype)
 
-    def _context(self, backend: Backend) -> Context:
-        return Context(backend.xp, self._values(backend), training=True)
+    def _context(self, backend: Backend, x: Array) -> Context:
+        xp, values = backend.xp, {**self._values(backend), **self._memory.noise(backend)}
+        positions = xp.arange(x.shape[0], dtype=xp.int64, device=backend.device)
+        return Context(xp, values, training=True, positions=positions)
 
     def _values(self, backend: Backend) -> Arrays:
         """The parameters by name. Users may have changed them, so they are checked each time."""
         lists = {"weights": self.weights, "biases": self.biases}
         return checks.parameters(self._network, backend, lists)
 
-    def _state(self, optimizer: Optimizer, backend: Backend) -> Arrays:
-        """All that training changes. An optimizer with other slots than the last starts afresh."""
-        values, kept = self._values(backend), self._optimizer_state
-        slots = {slot_name(p, s): p for p in self._network.parameters for s in optimizer.slots}
-        if kept.keys() != {"t", *slots}:
-            zero = np.zeros((), self.dtype)
-            kept = {name: np.broadcast_to(zero, p.shape) for name, p in slots.items()}
-            kept["t"] = np.int64(0)
-        return {**values, **{k: backend.asarray(v) for k, v in {**kept, **self._order}.items()}}
-
-    def _keep(self, state: Arrays) -> None:
-        rest = dict(state)
-        arrays = [rest.pop(p.name) for p in self._network.parameters]
-        order = {name: NUMPY.asarray(rest.pop(name)) for name in self._order}
-        self.weights, self.biases = arrays[0::2], arrays[1::2]
-        self._order, self._optimizer_state = order, rest
+    def _keep(self, parameters: Arrays, memory: Memory) -> None:
+        arrays = [parameters[p.name] for p in self._network.parameters]
+        self.weights, self.biases, self._memory = arrays[0::2], arrays[1::2], memory
 
 
-def _checked(optimizer: Optimizer) -> Optimizer:
-    if not isinstance(optimizer, Optimizer):
-        raise TypeError(
-            f"optimizer={optimizer!r} is not an optimizer. "
-            "Pass one such as xpmlp.SGD(0.1), xpmlp.Adam(1e-3) or xpmlp.AdamW(1e-3)."
-        )
-    settings.check_frozen("optimizer", optimizer)
-    return optimizer
+def _dense(x: Array) -> Array:
+    if is_sparse(x):
+        raise TypeError("x is a sparse matrix, whose gradient would be dense. Pass x.toarray().")
+    return x

@@ -7,7 +7,7 @@ import pytest
 pytest.importorskip("llvmlite")
 
 from tests.engines.jobs import fenced
-from xpmlp.engines.cpu import build, engine, layout, schedule, target, threads, traffic
+from xpmlp.engines.cpu import build, engine, layout, schedule, target, threads, traffic, workspace
 
 POISON = 0xFF  # NaN as a float, and out of range as an index.
 
@@ -41,7 +41,7 @@ def guarded():
 
     Reading padding or a value not yet computed then shows as NaN in the results.
     """
-    allocate, advance = engine.allocate, engine.CpuRun.advance
+    allocate, advance = workspace.allocate, engine.CpuRun.advance
 
     def poisoned(size):
         memory = allocate(size)
@@ -54,15 +54,17 @@ def guarded():
         buffers = [*placed.named.values(), *placed._buffers.values()]
         ends = {b.offset + b.size for b in buffers if b.origin == layout.Slot.ARENA}
         for end in ends:
-            assert (run._memory[end - layout.SLACK : end] == POISON).all()
+            assert (run._space.memory[end - layout.SLACK : end] == POISON).all()
         # Stages lay out the scratch memory in turn, so only its very end is never in use.
-        for start in run._frames[:, layout.Slot.SCRATCH] - run._memory.ctypes.data:
+        for start in run._space.frames[:, layout.Slot.SCRATCH] - run._space.memory.ctypes.data:
             end = start + placed.scratch_bytes
-            assert (run._memory[max(end - layout.SLACK, start) : end] == POISON).all()
+            assert (run._space.memory[max(end - layout.SLACK, start) : end] == POISON).all()
         return logs
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(engine, "allocate", poisoned)
+        patch.setattr(workspace, "allocate", poisoned)
+        patch.setattr(engine, "MOST_BYTES_SPARED", 0)
+        build.build.cache_clear()
         patch.setattr(engine.CpuRun, "advance", checked)
         patch.setattr(engine, "outputs", _fenced_outputs(engine.outputs))
         yield

@@ -124,9 +124,9 @@ def test_what_is_not_an_optimizer_is_refused(optimizer):
     refuses(net, lambda: net.update(net.backprop(X, LABELS), optimizer), message, TypeError)
 
 
-def test_a_sparse_matrix_is_refused_with_the_cure():
+def test_backprop_refuses_a_sparse_matrix_with_the_cure():
     x, net = pytest.importorskip("scipy.sparse").csr_array(X), classifier()
-    refuses(net, lambda: net.fit(x, LABELS), "Pass x.toarray()", TypeError)
+    refuses(net, lambda: net.backprop(x, LABELS), "Pass x.toarray()", TypeError)
 
 
 def test_complex_arrays_of_the_backend_are_refused(backend):

@@ -50,6 +50,7 @@ class Node:
 
     take        rows of `args[0]`, chosen by the column `args[1]`
     product     `args[0] @ args[1]`; `attr` says which of the two is transposed first
+    sparse      the four parts of a sparse matrix, transposed if `attr`, times `args[4]`
     transpose
     fold        a reduction down the rows, named by `attr`; those in REDUCTIONS run along a row
     combine     the same, over the results of a node with `chunks`
@@ -161,7 +162,9 @@ def rewrite(results: Iterable[Node], rule: Callable[[Graph, Node], Node]) -> lis
 
 
 def reduces_batch(node: Node) -> bool:
-    return node.rows is not BATCH and any(arg.rows is BATCH for arg in node.args)
+    """A sparse product does not count: each chunk's result would be nearly all zeros."""
+    over_batch = node.rows is not BATCH and any(arg.rows is BATCH for arg in node.args)
+    return over_batch and node.op != "sparse"
 
 
 def in_chunks(graph: Graph, node: Node, local: tuple[int, ...], chunks: int) -> Node:

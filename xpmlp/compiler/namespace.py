@@ -51,17 +51,25 @@ class SymbolicNamespace:
         node = self._graph.elementwise("copy", (x.node,), as_matrix(shape), x.node.dtype)
         return Symbol(self._graph, node, shape)
 
+    def full(
+        self, shape: tuple[Extent, ...], fill_value: float, *, dtype: Any, device: Any = None
+    ) -> Symbol:
+        return self.broadcast_to(symbol(self._graph, fill_value, dtype), shape)
+
     def full_like(self, x: Symbol, fill_value: float, *, dtype: Any = None) -> Symbol:
-        fill = symbol(self._graph, fill_value, x.dtype if dtype is None else dtype)
-        return self.broadcast_to(fill, x.shape)
+        return self.full(x.shape, fill_value, dtype=x.dtype if dtype is None else dtype)
 
     def reshape(self, x: Symbol, shape: tuple[Extent, ...]) -> Symbol:
         rest = [n for n in x.shape if n != 1 and n not in shape] or [1]
         return x.reshaped(tuple(rest[0] if n == -1 else n for n in shape))
 
     def take(self, x: Symbol, indices: Symbol, *, axis: int | None = None) -> Symbol:
-        """Rows of `x`. An index out of range gives the last row, never another's memory."""
-        if indices.ndim != 1 or indices.dtype.kind not in "iu" or axis not in (0, None):
+        """Rows of `x`. An index out of range gives the last row, never other memory."""
+        if (
+            indices.ndim != 1
+            or indices.dtype.kind not in "iu"
+            or axis not in (0, None)[: 3 - x.ndim]
+        ):
             raise Untraceable("xp.take needs a vector of integers, and axis=0")
         if x.shape[0] is BATCH:
             raise Untraceable("xp.take cannot choose among the rows of the batch")

@@ -133,7 +133,12 @@ def _fuses(link: Link, first_depth: int, then_depth: int) -> bool:
 
 
 def _phases(nodes: list[Node], followers: Links) -> dict[Node, int]:
-    """Counted back from the last, which is 0. The batch takes as few phases as it can."""
+    """Counted back from the last, which is 0.
+
+    Each node goes as late as its followers allow, except that the batch takes as few phases as
+    it can: all its nodes with the same number of batch reductions upstream go together. In a
+    plain step that number is 0 for all. A mean over the batch raises it to 1 for those that use it.
+    """
     reductions_before: dict[Node, int] = defaultdict(int)
     for node in nodes:
         for then, link in followers[node]:

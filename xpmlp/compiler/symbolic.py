@@ -136,9 +136,9 @@ def elementwise(op: str, *operands: Any) -> Symbol:
     symbols = [x for x in operands if isinstance(x, Symbol)]
     if not symbols:
         raise Untraceable(f"{op} was given no array")
-    if op == "pow" and isinstance(operands[1], int | float) and operands[1] in (2, 3, 4):
-        x, power = operands
-        return x * (x if power == 2 else x ** (power - 1))  # type: ignore[no-any-return]
+    if op == "pow" and isinstance(power := operands[1], int | float) and power in (2, 3, 4):
+        x = symbol(symbols[0].graph, symbols[0], _promoted("multiply", operands))
+        return x * (x if power == 2 else x ** (power - 1))
     graph, n_masks = symbols[0].graph, int(op == "where")
     dtype = _promoted(op, operands[n_masks:])
     args = [symbol(graph, x, "bool" if i < n_masks else dtype) for i, x in enumerate(operands)]

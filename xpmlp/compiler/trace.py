@@ -2,18 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from xpmlp.arrays import Arrays
-from xpmlp.compiler.graph import BATCH, LEAVES, Extent, Graph, Node, Untraceable, in_order
+from xpmlp.compiler.graph import BATCH, LEAVES, Graph, Node, Untraceable, in_order
 from xpmlp.compiler.namespace import DTYPES, SymbolicNamespace
+from xpmlp.compiler.sparse import SparseSymbol
 from xpmlp.compiler.symbolic import Symbol, leaf
+from xpmlp.sparse import take_rows
 
 
 class Input(NamedTuple):
-    kind: Literal["data", "state"]
+    kind: Literal["data", "sparse", "state"]
     name: str
-    shape: tuple[Extent, ...]
+    shape: tuple[Any, ...]
     """Data has `Size.DATA` rows, so that one trace serves for any number."""
     dtype: str
 
@@ -30,8 +32,8 @@ class SymbolicBatch:
     positions: Symbol
     sweep: Symbol
 
-    def rows_of(self, data: Symbol) -> Symbol:
-        return self.xp.take(data, self.positions, axis=0)
+    def rows_of(self, data: Any) -> Any:
+        return take_rows(data, self.positions, xp=self.xp)
 
 
 def trace(program: Callable[..., Arrays], inputs: tuple[Input, ...]) -> list[Node]:
@@ -45,12 +47,23 @@ def trace(program: Callable[..., Arrays], inputs: tuple[Input, ...]) -> list[Nod
     for given in inputs:
         if given.dtype not in DTYPES or 0 in given.shape:
             raise Untraceable(f"{given.name} is {given.dtype}, of shape {given.shape}")
-    values = {i.name: leaf(graph, i.kind, i.shape, i.dtype, i.name) for i in inputs}
+    values: dict[str, Any] = {
+        name: SparseSymbol.of_data(xp, graph, name, shape[1], dtype)
+        if kind == "sparse"
+        else leaf(graph, kind, shape, dtype, name)
+        for kind, name, shape, dtype in inputs
+    }
     positions, sweep = (
         leaf(graph, "positions", (BATCH,), "int64"),
         leaf(graph, "sweep", (), "int64"),
     )
-    outputs = program(values, SymbolicBatch(xp, positions, sweep), xp=xp)
+    try:
+        outputs = program(values, SymbolicBatch(xp, positions, sweep), xp=xp)
+    except (AttributeError, OverflowError, TypeError) as error:
+        # Real arrays can do more than symbols. If it is a bug, the reference engine will show it.
+        raise Untraceable(f"tracing it raised {error!r}") from error
+    if not outputs:
+        raise Untraceable("it gives no results")
     stores = [_store(graph, name, value, values.get(name)) for name, value in outputs.items()]
     for node in in_order(stores):
         _check(node)
@@ -77,5 +90,5 @@ def _check(node: Node) -> None:
     if node.cols is BATCH:
         raise Untraceable("the batch runs along the columns of a result")
     for i, arg in enumerate(node.args):
-        if arg.op == "data" and (node.op, i) != ("take", 0):
+        if arg.op == "data" and node.op != "sparse" and (node.op, i) != ("take", 0):
             raise Untraceable(f"{arg.attr} is used whole, and not a batch at a time")

@@ -1,6 +1,7 @@
 """What an engine does: it runs a pure function over batch after batch of rows."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -41,7 +42,7 @@ class Job:
 
     program: Program
     data: Arrays
-    """Matrices of `n_rows` rows, which are read where they lie."""
+    """Matrices of `n_rows` rows, dense or `SciPySparse`, which are read where they lie."""
     state: Arrays
     """Arrays of up to two dimensions, which an engine may copy into a layout of its own."""
     n_rows: int
@@ -70,8 +71,11 @@ class Run(Protocol):
     def advance(self, steps: int) -> Arrays:
         """Take more steps, and return each logged scalar as a NumPy array with one entry a step."""
 
-    def state(self) -> Arrays:
-        """The current state, in arrays that the run will not touch again."""
+    def assign(self, state: Arrays) -> None:
+        """Replace some of the state, with arrays of the same shapes and dtypes."""
+
+    def state(self, names: Iterable[str] | None = None) -> Arrays:
+        """The current state, or some of it, in arrays that the run will not touch again."""
 
     def results(self) -> Arrays:
         """The row results of the whole data, once a sweep is complete."""

@@ -1,6 +1,7 @@
 """The reference engine: call the program on real arrays, once a batch."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from xpmlp.arrays import Array, Arrays
 from xpmlp.backend import Backend, to_numpy
 from xpmlp.engines.interface import Job
+from xpmlp.sparse import Sparse
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class RealBatch:
         return xp.full((), self.n_sweeps, dtype=xp.int64, device=self.backend.device)
 
     def rows_of(self, data: Array) -> Array:
+        if isinstance(data, Sparse):
+            return data.take(np.arange(self.start, self.stop))
         return data[self.start : self.stop, :]
 
 
@@ -57,8 +61,15 @@ class ReferenceRun:
             stack = self._backend.xp.stack
             return {name: to_numpy(stack([log[name] for log in logs])) for name in logs[0]}
 
-    def state(self) -> Arrays:
-        return self._progress[1]
+    def assign(self, state: Arrays) -> None:
+        self._progress = self.steps, {**self._progress[1], **state}
+
+    def state(self, names: Iterable[str] | None = None) -> Arrays:
+        state, copy = self._progress[1], self._backend.xp.asarray
+        with self._backend.active():
+            return {
+                name: copy(state[name], copy=True) for name in (state if names is None else names)
+            }
 
     def results(self) -> Arrays:
         with self._backend.active():

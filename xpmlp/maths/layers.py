@@ -18,8 +18,8 @@ class Parameter:
     name: str
     shape: Shape
     initializer: Initializer = field(default=zeros, compare=False)
-    rate: float = 1.0
-    """Multiplies the learning rate."""
+    rate: Array = 1.0
+    """Multiplies the learning rate. Under a schedule it is a scalar array."""
     decay: float = 1.0
     """Multiplies the L2 penalty and weight decay."""
     frozen: bool = False
@@ -33,6 +33,8 @@ class Context:
     xp: Namespace
     values: Arrays
     training: bool = False
+    positions: Array = None
+    """In training, a different int64 for each row of the batch."""
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,29 @@
 """A network with its loss: the whole of one forward and backward pass."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Any, NamedTuple
 
 from xpmlp.arrays import Array, Namespace
-from xpmlp.maths.activations import ACTIVATIONS, Activation
+from xpmlp.maths.activations import ACTIVATIONS, Activation, Softmax
 from xpmlp.maths.layers import Backward, Context, Forward, Parameter, Sequential
 from xpmlp.maths.losses import Loss
+from xpmlp.sparse import Sparse
+
+
+class Targets(NamedTuple):
+    """What a batch is scored against."""
+
+    y: Array
+    s: Array | None
+    """Sample weights, of shape (rows, 1)."""
+    n: Any
+    """What the sum over the rows is divided by."""
+
+    def share(self, rows: Array) -> Array:
+        """Each row's share in the weighted mean over the batch."""
+        return (rows if self.s is None else rows * self.s) / self.n
 
 
 @dataclass(frozen=True)
@@ -17,6 +33,8 @@ class Network:
     For a batch of n rows with sample weights s, the objective is
 
         L = sum(s * loss(a, y)) / n  +  l2 / 2 * sum(w²)
+
+    With `by_weight`, as in scikit-learn, n is sum(s), and it divides the second term too.
     """
 
     body: Sequential
@@ -27,6 +45,8 @@ class Network:
     l2: float = 0.0
     input_scale: float = 1.0
     dtype: str = "float32"
+    label_smoothing: float = 0.0
+    by_weight: bool = False
 
     @cached_property
     def parameters(self) -> tuple[Parameter, ...]:
@@ -37,54 +57,80 @@ class Network:
         """How many numbers the parameters hold."""
         return sum(math.prod(p.shape) for p in self.parameters)
 
+    @cached_property
+    def sizes(self) -> tuple[int, ...]:
+        """The inputs, and the outputs of each matrix of weights."""
+        return self.n_inputs, *(p.shape[1] for p in self.parameters if len(p.shape) == 2)
+
     def forward(self, x: Array, context: Context) -> tuple[Forward, Array]:
         """What the body computed, whose output is z, and the network's output a."""
         xp = context.xp
-        x = xp.astype(x, getattr(xp, self.dtype), copy=False)
-        kept = self.body.forward(x if self.input_scale == 1 else x * self.input_scale, context)
+        if not isinstance(x, Sparse):  # Its few values are converted and scaled beforehand.
+            x = xp.astype(x, getattr(xp, self.dtype), copy=False)
+            x = x if self.input_scale == 1 else x * self.input_scale
+        kept = self.body.forward(x, context)
         return kept, self.output.forward(kept.y, xp=xp)
 
-    def mean_loss(self, z: Array, a: Array, y: Array, s: Array | None, *, xp: Namespace) -> Array:
-        """The first term of L."""
-        terms = self.loss.forward(z, a, y, xp=xp)
-        return xp.sum(_share(xp.sum(terms, axis=1, keepdims=True), s))
+    def targets(self, a: Array, y: Array, s: Array | None, *, xp: Namespace) -> Targets:
+        """`y` gets the shape and dtype of `a`: a column of class labels becomes one-hot rows."""
+        if y.shape[1] != a.shape[1]:
+            y = y == xp.arange(a.shape[1], dtype=y.dtype, device=y.device)
+        y = xp.astype(y, a.dtype, copy=False)
+        if self.label_smoothing:
+            classes = self.n_outputs if isinstance(self.output, Softmax) else 2
+            y = y * (1 - self.label_smoothing) + self.label_smoothing / classes
+        if s is None or not self.by_weight:
+            return Targets(y, s, a.shape[0])
+        total = xp.sum(s)
+        return Targets(y, s, xp.where(total > 0, total, 1.0))
 
-    def penalty(self, context: Context) -> Array:
+    def mean_loss(self, z: Array, a: Array, targets: Targets, *, xp: Namespace) -> Array:
+        """The first term of L."""
+        terms = self.loss.forward(z, a, targets.y, xp=xp)
+        return xp.sum(targets.share(xp.sum(terms, axis=1, keepdims=True)))
+
+    def penalty(self, targets: Targets, context: Context) -> Array:
         """The second term of L."""
         xp, w = context.xp, context.values
-        return sum(0.5 * l2 * xp.sum(w[name] * w[name]) for name, l2 in self._penalised.items())
+        strengths = self._strengths(targets.n, context)
+        return sum(0.5 * l2 * xp.sum(w[name] * w[name]) for name, l2 in strengths.items())
 
-    def da(self, a: Array, y: Array, s: Array | None, *, xp: Namespace) -> Array:
+    def da(self, a: Array, targets: Targets, *, xp: Namespace) -> Array:
         """∂L/∂a"""
-        return _share(self.loss.backward(a, y, xp=xp), s)
+        return targets.share(self.loss.backward(a, targets.y, xp=xp))
 
-    def dz(self, z: Array, a: Array, y: Array, s: Array | None, *, xp: Namespace) -> Array:
+    def dz(self, z: Array, a: Array, targets: Targets, *, xp: Namespace) -> Array:
         """∂L/∂z. After the loss's canonical link, the factors that saturate cancel on paper."""
         if self.loss.outputs and self.output == ACTIVATIONS[self.loss.outputs[0]]:
-            return _share(a - y, s)
-        return self.output.backward(self.da(a, y, s, xp=xp), z, a, xp=xp)
+            return targets.share(a - targets.y)
+        return self.output.backward(self.da(a, targets, xp=xp), z, a, xp=xp)
 
-    def backward(self, dz: Array, kept: Forward, context: Context, *, need_dx: bool) -> Backward:
+    def backward(
+        self, dz: Array, kept: Forward, n: Any, context: Context, *, need_dx: bool
+    ) -> Backward:
         """Carry dz back through the body, and add the penalty's gradient, l2 * w."""
         back = self.body.backward(dz, kept, context, need_dx=need_dx)
         gradients = dict(back.gradients)
-        for name, l2 in self._penalised.items():
+        for name, l2 in self._strengths(n, context).items():
             gradients[name] = gradients[name] + l2 * context.values[name]
         return replace(back, gradients=gradients)
 
+    def _strengths(self, n: Any, context: Context) -> dict[str, Any]:
+        penalised = [p for p in self.parameters if self.l2 and p.decay and not p.frozen]
+        l2 = self.l2
+        if self.by_weight and penalised:
+            xp, w = context.xp, context.values[penalised[0].name]
+            l2 = xp.full((), l2, dtype=w.dtype, device=w.device) / n
+        return {p.name: l2 * p.decay for p in penalised}
+
+    def __hash__(self) -> int:
+        return self._hash
+
     @cached_property
-    def _penalised(self) -> dict[str, float]:
-        strengths = {p.name: self.l2 * p.decay for p in self.parameters if not p.frozen}
-        return {name: l2 for name, l2 in strengths.items() if l2}
+    def _hash(self) -> int:
+        """Every call looks its compiled program up by this."""
+        return hash(tuple(getattr(self, field.name) for field in fields(self)))
 
-
-def targets_like(a: Array, y: Array, *, xp: Namespace) -> Array:
-    """`y` with the shape and dtype of `a`. A column of class labels becomes one-hot rows."""
-    if y.shape[1] != a.shape[1]:
-        y = y == xp.arange(a.shape[1], dtype=y.dtype, device=y.device)
-    return xp.astype(y, a.dtype, copy=False)
-
-
-def _share(rows: Array, s: Array | None) -> Array:
-    """Each row's share in the weighted mean over the batch."""
-    return (rows if s is None else rows * s) / rows.shape[0]
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the hash, which differs from one process to the next."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}

@@ -32,6 +32,8 @@ class SGD(Optimizer):
     momentum    v ← momentum * v - rate * dw,   w ← w + v
     Nesterov    the same v,                     w ← w + momentum * v - rate * dw
 
+    Before any of these, w ← w (1 - rate * weight_decay).
+
     >>> SGD(0.1, momentum=0.9, nesterov=True).slots
     ('velocity',)
     """
@@ -39,10 +41,12 @@ class SGD(Optimizer):
     learning_rate: float = 0.01
     momentum: float = 0.0
     nesterov: bool = False
+    weight_decay: float = 0.0
 
     def __post_init__(self) -> None:
         check_field(self, "learning_rate")
         check_field(self, "momentum", 0, 1)
+        check_field(self, "weight_decay")
         flag("nesterov", self.nesterov)
 
     @property
@@ -52,7 +56,8 @@ class SGD(Optimizer):
     def update(
         self, w: Array, dw: Array, slots: Arrays, t: Array, parameter: Parameter, *, xp: Namespace
     ) -> tuple[Array, Arrays]:
-        descent = -self.learning_rate * parameter.rate * dw
+        rate = self.learning_rate * parameter.rate
+        w, descent = _decayed(w, rate, self.weight_decay * parameter.decay), -rate * dw
         if not self.momentum:
             return w + descent, {}
         v = self.momentum * slots["velocity"] + descent
@@ -96,8 +101,7 @@ class Adam(Optimizer):
         size = rate * xp.sqrt(_correction(self.beta2, t, xp)) / _correction(self.beta1, t, xp)
         m = self.beta1 * slots["m"] + (1 - self.beta1) * dw
         v = self.beta2 * slots["v"] + (1 - self.beta2) * dw * dw
-        if decay := self.weight_decay * parameter.decay:
-            w = w - rate * decay * w
+        w = _decayed(w, rate, self.weight_decay * parameter.decay)
         return w - size * m / (xp.sqrt(v) + self.eps), {"m": m, "v": v}
 
 
@@ -106,6 +110,10 @@ class AdamW(Adam):
     """Adam with its weight decay switched on (Loshchilov and Hutter, 2019)."""
 
     weight_decay: float = 0.01
+
+
+def _decayed(w: Array, rate: Array, decay: float) -> Array:
+    return w - rate * decay * w if decay else w
 
 
 def _correction(beta: float, t: Array, xp: Namespace) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 
 from xpmlp.maths import settings
 from xpmlp.maths.activations import ACTIVATIONS, Activation, ReLU, Sigmoid, Softmax
+from xpmlp.maths.dropout import Dropout
 from xpmlp.maths.initializers import INITIALIZERS
 from xpmlp.maths.layers import Activate, Dense, Layer, Parameter, Sequential
 from xpmlp.maths.losses import LOSSES, BinaryCrossEntropy, CrossEntropy, Loss, SquaredError
@@ -22,10 +23,13 @@ def build_network(
     l2: float,
     input_scale: float,
     dtype: Any,
+    dropout: float | Sequence[float] = 0.0,
+    label_smoothing: float = 0.0,
 ) -> Network:
     widths = _widths(sizes)
     chosen = None if loss is None else settings.formula("loss", loss, Loss, LOSSES)
     functions = _activations(activations, len(widths) - 1, chosen)
+    rates = 0.0, *_dropout_rates(dropout, len(widths) - 2)
     layers: list[Layer] = []
     for i, ((inputs, outputs), g) in enumerate(zip(pairwise(widths), functions, strict=True)):
         if isinstance(g, Softmax) and outputs == 1:
@@ -35,17 +39,38 @@ def build_network(
             )
         initializer = settings.look_up("init", g.init if init is None else init, INITIALIZERS)
         w = Parameter(f"weights[{i}]", (inputs, outputs), initializer)
-        layers += [Dense(w, Parameter(f"biases[{i}]", (outputs,), decay=0.0)), Activate(g)]
+        dense = Dense(w, Parameter(f"biases[{i}]", (outputs,), decay=0.0))
+        # Nested, so that the top level always alternates between a layer's z and its a.
+        layers += [Sequential((Dropout(rates[i], i), dense)) if rates[i] else dense, Activate(g)]
+    chosen = _loss(chosen, functions[-1])
     return Network(
         body=Sequential(tuple(layers[:-1])),
         output=functions[-1],
-        loss=_loss(chosen, functions[-1]),
+        loss=chosen,
         n_inputs=widths[0],
         n_outputs=widths[-1],
         l2=settings.number("l2", l2),
         input_scale=settings.number("input_scale", input_scale, strict=True),
-        dtype=_dtype(dtype),
+        dtype=dtype_name(dtype),
+        label_smoothing=_smoothing(label_smoothing, chosen),
     )
+
+
+def _dropout_rates(dropout: float | Sequence[float], n_hidden: int) -> list[float]:
+    if not isinstance(dropout, list | tuple):
+        return [settings.number("dropout", dropout, 0, 1)] * n_hidden
+    if len(dropout) != n_hidden:
+        raise ValueError(
+            f"dropout={dropout!r} does not fit. Pass one rate, or {n_hidden}: one a hidden layer."
+        )
+    return [settings.number(f"dropout[{i}]", rate, 0, 1) for i, rate in enumerate(dropout)]
+
+
+def _smoothing(amount: float, loss: Loss) -> float:
+    amount = settings.number("label_smoothing", amount, 0, 1)
+    if amount and not isinstance(loss, BinaryCrossEntropy | CrossEntropy):
+        raise ValueError(f"label_smoothing={amount} is for a cross-entropy, not {loss!r}. Drop it.")
+    return amount
 
 
 def _widths(sizes: Sequence[int]) -> list[int]:
@@ -87,7 +112,7 @@ def _loss(loss: Loss | None, output: Activation) -> Loss:
     return loss
 
 
-def _dtype(dtype: Any) -> str:
+def dtype_name(dtype: Any) -> str:
     """Every library's float32 prints as something that ends in "float32", or is NumPy's."""
     try:
         name = "None" if dtype is None else np.dtype(dtype).name

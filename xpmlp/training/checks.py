@@ -10,30 +10,50 @@ from xpmlp.backend import NUMPY, Backend, library_of, to_numpy
 from xpmlp.maths.activations import Softmax
 from xpmlp.maths.losses import CrossEntropy
 from xpmlp.maths.network import Network
+from xpmlp.sparse import Sparse
 from xpmlp.training.inspection import Cache
+from xpmlp.training.sparse import is_sparse, sparse_inputs
+from xpmlp.training.weighting import ClassWeight, mean_of_one, weigh_classes
 
+ORDINARY = frozenset(map(np.dtype, ("float32", "float64", "int32", "int64", "uint8", "bool")))
 CELLS_PER_SCAN = 2**17  # Few enough that the second look at them finds them in the cache.
 
 
 def dataset(
-    network: Network, backend: Backend, x: Array, y: Array, weights: Array = None, prefix: str = ""
+    network: Network,
+    backend: Backend,
+    x: Array,
+    y: Array,
+    weights: Array = None,
+    prefix: str = "",
+    class_weight: ClassWeight = None,
 ) -> Arrays:
     """Inputs, targets and sample weights, as matrices with the same number of rows."""
     x = inputs(network, backend, x, f"{prefix}x")
     if not x.shape[0]:
         raise ValueError(f"{prefix}x has shape {x.shape}. Pass at least one row.")
-    data = {"x": x, "y": _targets(network, backend, y, f"{prefix}y", x.shape[0])}
+    data = {"x": x, "y": targets(network, backend, y, f"{prefix}y", x.shape[0])}
+    name = f"{prefix}sample_weight"
     if weights is not None:
-        name = f"{prefix}sample_weight"
-        data["sample_weight"] = _sample_weights(network, backend, weights, name, x.shape[0])
-    if backend is NUMPY:
-        # From any other layout, such as a data frame's, `take` copies all the data at every step.
-        return {name: np.require(array, requirements=["C", "A"]) for name, array in data.items()}
-    return data
+        weights = sample_weights(backend, weights, name, x.shape[0])
+    if class_weight is not None:
+        weights = weigh_classes(network, backend, data["y"], class_weight, weights)
+    if weights is not None:
+        data["sample_weight"] = mean_of_one(weights, network.dtype, backend)
+    return contiguous(data)
+
+
+def contiguous(data: Arrays) -> Arrays:
+    """From any other layout, such as a data frame's, `take` copies all the data at every step."""
+
+    def is_awkward(x: Array) -> bool:
+        return isinstance(x, np.ndarray) and not (x.flags.c_contiguous and x.flags.aligned)
+
+    return {name: x.copy() if is_awkward(x) else x for name, x in data.items()}
 
 
 def inputs(network: Network, backend: Backend, x: Array, name: str = "x") -> Array:
-    x = numeric(name, x, backend)
+    x = sparse_inputs(network, name, x) if is_sparse(x) else numeric(name, x, backend)
     if x.ndim != 2:
         raise ValueError(
             f"{name} has shape {tuple(x.shape)}, but must be (rows, {network.n_inputs}). "
@@ -44,7 +64,8 @@ def inputs(network: Network, backend: Backend, x: Array, name: str = "x") -> Arr
             f"{name} has {x.shape[1]} features, but this network takes {network.n_inputs}. "
             "Pass one row per sample, with the columns that the network was built for."
         )
-    check_finite(name, x, network.dtype, backend)
+    if not isinstance(x, Sparse):
+        check_finite(name, x, network.dtype, backend)
     return x
 
 
@@ -89,8 +110,7 @@ def parameters(
 
 
 def output_gradient(network: Network, backend: Backend, cache: Cache, da: Array) -> Array:
-    widths = [network.n_inputs, *(b.shape[0] for b in network.parameters[1::2])]
-    shapes = [(cache.x.shape[0], width) for width in widths]
+    shapes = [(cache.x.shape[0], width) for width in network.sizes]
     if (found := [tuple(array.shape) for array in (cache.x, *cache.z)]) != shapes:
         raise ValueError(f"cache has layers of shapes {found}. Pass one from this model's forward.")
     da = _matrix("da", da, cache.x.shape[0], backend)
@@ -107,29 +127,39 @@ def _shaped(name: str, value: Array, shape: tuple[int, ...], backend: Backend) -
 
 def numeric(name: str, value: Array, backend: Backend) -> Array:
     """`value` as an array of real numbers on `backend`."""
+    if backend is NUMPY and type(value) is np.ndarray and value.dtype in ORDINARY:
+        return value
     if library_of(value) is NUMPY:
         value = _from_host(name, value)
         return value if backend is NUMPY else backend.asarray(value)
     array = backend.asarray(value)
+    if "bfloat16" in str(array.dtype):  # CuPy has it, but little that works on it.
+        return backend.asarray(array, "float32")
     if not backend.xp.isdtype(array.dtype, ("bool", "integral", "real floating")):
         raise TypeError(f"{name} has dtype {array.dtype}. Convert it to real numbers.")
     return array
 
 
 def is_finite(array: Array, backend: Backend) -> bool:
+    if _is_small_and_tame(array):
+        return True
     with backend.active():
         return bool(backend.xp.all(backend.xp.isfinite(array)))
 
 
 def check_finite(name: str, array: Array, dtype: str, backend: Backend) -> None:
     """Refuse NaN, infinity, and numbers that would become infinite as `dtype`."""
-    # One call clears most small arrays. On large ones it would wake the threads of the BLAS.
-    if backend is NUMPY and array.size <= 2**13 and float(np.vdot(array, array)) < 1e38:
-        return
-    if backend.xp.isdtype(array.dtype, "real floating"):
+    if not _is_small_and_tame(array) and backend.xp.isdtype(array.dtype, "real floating"):
         largest = float(np.finfo(dtype).max)
-        cure = f"Every value must be finite and fit in {dtype}: fill in, rescale or drop it."
+        cure = (
+            f"Values must be finite and fit in {dtype}: fill in, rescale or drop NaN and infinity."
+        )
         _check_range(name, array, -largest, largest, cure, backend)
+
+
+def _is_small_and_tame(array: Array) -> bool:
+    """One call clears most small arrays. On large ones it would wake the threads of the BLAS."""
+    return type(array) is np.ndarray and array.size <= 2**13 and float(np.vdot(array, array)) < 1e38
 
 
 def _from_host(name: str, value: Array) -> Array:
@@ -151,7 +181,7 @@ def _from_host(name: str, value: Array) -> Array:
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
-def _targets(network: Network, backend: Backend, y: Array, name: str, n_rows: int) -> Array:
+def targets(network: Network, backend: Backend, y: Array, name: str, n_rows: int) -> Array:
     y, outputs = _matrix(name, y, n_rows, backend), network.n_outputs
     check_finite(name, y, network.dtype, backend)
     takes_labels = isinstance(network.output, Softmax)
@@ -185,18 +215,17 @@ def _labels(name: str, y: Array, n_classes: int, backend: Backend) -> Array:
     return labels
 
 
-def _sample_weights(network: Network, backend: Backend, s: Array, name: str, n_rows: int) -> Array:
-    """Scaled to a mean of 1, so that only their ratios matter, whatever the batch size."""
+def sample_weights(backend: Backend, s: Array, name: str, n_rows: int) -> Array:
+    """As a column of float64."""
     s = backend.asarray(_matrix(name, s, n_rows, backend), "float64")
     if s.shape[1] != 1:
         raise ValueError(f"{name} has shape {tuple(s.shape)}. Pass one weight per row.")
     largest = float(np.finfo(np.float64).max)
     _check_range(name, s, 0, largest, "Weights must be finite and not negative.", backend)
     with backend.active():
-        if not (heaviest := float(backend.xp.max(s))):
-            raise ValueError(f"{name} is 0 for every row. Give some row a positive weight.")
-        s = s / heaviest
-        return backend.asarray(s / backend.xp.mean(s), network.dtype)
+        if not float(backend.xp.max(s)):
+            raise ValueError(f"{name} is 0 for every row. Give some row a weight above zero.")
+    return s
 
 
 def _matrix(name: str, value: Array, n_rows: int, backend: Backend) -> Array:

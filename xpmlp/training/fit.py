@@ -1,28 +1,15 @@
-"""The training loop."""
+"""The epochs of `MLP.fit`: validation, stopping, callbacks and the history."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from xpmlp.arrays import Arrays
-from xpmlp.backend import Backend, to_numpy
-from xpmlp.engines import Launcher
-from xpmlp.engines.interface import Job
-from xpmlp.training.checks import is_finite
-from xpmlp.training.pacing import Pacer
-from xpmlp.training.predict import evaluate
-from xpmlp.training.programs import Train
+from xpmlp.interrupts import interrupts_held
+from xpmlp.training.patience import Patience
 from xpmlp.training.progress import progress_bar
-
-
-class DivergenceError(FloatingPointError):
-    """Training overflowed. The model is as it was before the call."""
-
-    def __str__(self) -> str:
-        return (
-            f"Training diverged: {self.args[0]}. The model is as it was before this call. "
-            "Lower the learning rate, or scale the inputs and targets to about ±1."
-        )
+from xpmlp.training.session import Session
+from xpmlp.training.state import DivergenceError, Memory
 
 
 @dataclass
@@ -37,52 +24,53 @@ class History:
     """The loss on the validation data after each epoch, without the penalty."""
 
 
-def fit(
-    program: Train,
-    state: Arrays,
-    data: Arrays,
-    launcher: Launcher,
-    *,
-    epochs: int,
-    batch_size: int,
-    validation: Arrays | None,
-    progress: bool | None,
-    keep: Callable[[Arrays], None],
-) -> History:
-    """Train from `state`, and call `keep` with the new state, even after Ctrl-C.
+@dataclass(frozen=True)
+class Watchers:
+    """What happens between epochs."""
 
-    If training diverges, `keep` is not called.
-    """
-    job = Job(program, data, state, data["x"].shape[0], batch_size)
-    run, engine = launcher.start(job)
-    history, pacer = History(launcher.backend.name, engine), Pacer(job, run)
+    validate: Callable[[Arrays], float] | None
+    """Gives the validation loss of some parameters."""
+    patience: Patience | None
+    call_back: Callable[[History], bool] | None
+    """Says whether to stop."""
+
+
+def fit(
+    session: Session,
+    history: History,
+    epochs: int,
+    watchers: Watchers,
+    progress: bool | None,
+    keep: Callable[[Arrays, Memory], None],
+) -> None:
+    """Train, and call `keep` with the outcome, even after Ctrl-C, unless it diverged."""
+    history.loss = session.losses
 
     def finish() -> None:
-        state = run.state()
-        check_converged(state, launcher.backend)
-        begun = math.ceil(run.steps / job.steps_per_sweep)
-        keep({**state, "epoch": to_numpy(state["epoch"]) + begun})
+        with interrupts_held():  # A second Ctrl-C would throw the training away.
+            best = watchers.patience and watchers.patience.best_parameters
+            keep(best or session.parameters(), session.memory())
 
     try:
         with progress_bar(epochs, progress) as report:
-            for pause in range(1, epochs + 1) if validation else [epochs]:
-                for latest, losses in pacer.losses(pause):
-                    history.loss += losses
-                    if not math.isfinite(latest):
-                        raise DivergenceError(f"the loss was {latest} by step {run.steps}")
-                    report(run.steps / job.steps_per_sweep, losses[-1] if losses else latest)
-                if validation:
-                    loss = evaluate(program.network, run.state(), validation, launcher)
-                    history.validation_loss.append(loss)
+            stride = 1 if watchers.validate or watchers.call_back else max(epochs, 1)
+            for _ in range(0, epochs, stride):
+                session.train(stride, report)
+                if _should_stop(session, history, watchers):
+                    break
     except KeyboardInterrupt:
         finish()
         raise
     finish()
-    return history
 
 
-def check_converged(state: Arrays, backend: Backend) -> None:
-    """The loss comes before the update, so it does not show an overflow in the last step."""
-    for name, value in state.items():
-        if not is_finite(value, backend):
-            raise DivergenceError(f"{name} is no longer finite")
+def _should_stop(session: Session, history: History, watchers: Watchers) -> bool:
+    if watchers.validate:
+        parameters = session.parameters()
+        history.validation_loss.append(loss := watchers.validate(parameters))
+        if watchers.patience:
+            if not math.isfinite(loss):
+                raise DivergenceError(f"the validation loss was {loss}")
+            watchers.patience.observe(loss, parameters)
+    asked = watchers.call_back is not None and watchers.call_back(history)
+    return asked or (watchers.patience is not None and watchers.patience.left <= 0)

@@ -5,8 +5,8 @@ from typing import Self
 
 from xpmlp.arrays import Array
 from xpmlp.backend import Backend
-from xpmlp.maths.layers import Context, Forward
-from xpmlp.maths.network import Network, targets_like
+from xpmlp.maths.layers import Context, Forward, Sequential
+from xpmlp.maths.network import Network
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,9 @@ def forward(network: Network, x: Array, context: Context) -> Cache:
 def backprop(network: Network, x: Array, y: Array, s: Array | None, context: Context) -> Step:
     xp, cache = context.xp, forward(network, x, context)
     z, a = cache.z[-1], cache.a[-1]
-    y = targets_like(a, y, xp=xp)
-    loss = network.mean_loss(z, a, y, s, xp=xp) + network.penalty(context)
-    da, dz = network.da(a, y, s, xp=xp), network.dz(z, a, y, s, xp=xp)
+    targets = network.targets(a, y, s, xp=xp)
+    loss = network.mean_loss(z, a, targets, xp=xp) + network.penalty(targets, context)
+    da, dz = network.da(a, targets, xp=xp), network.dz(z, a, targets, xp=xp)
     return _step(network, cache, float(loss), da, dz, context)
 
 
@@ -69,8 +69,13 @@ def _step(
     network: Network, cache: Cache, loss: float | None, da: Array, dz: Array, context: Context
 ) -> Step:
     chain = [cache.x, *(array for pair in zip(cache.z, cache.a, strict=True) for array in pair)]
-    kept = Forward(cache.x, cache.z[-1], tuple(map(Forward, chain[:-2], chain[1:-1])))
-    back = network.backward(dz, kept, context, need_dx=True)
+    inner = (
+        # What a nested layer, such as one with dropout, keeps inside is not in the cache.
+        layer.forward(x, context) if isinstance(layer, Sequential) else Forward(x, y)
+        for layer, x, y in zip(network.body.layers, chain[:-2], chain[1:-1], strict=True)
+    )
+    kept = Forward(cache.x, cache.z[-1], tuple(inner))
+    back = network.backward(dz, kept, dz.shape[0], context, need_dx=True)
     slopes = [layer.dx for layer in back.inner[1:]] + [dz, da]
     gradients = [back.gradients[p.name] for p in network.parameters]
     return Step(

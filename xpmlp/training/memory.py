@@ -6,10 +6,14 @@ from xpmlp.machine import memory_bytes
 from xpmlp.maths.network import Network
 
 
-def check_model_fits(network: Network, sizes: list[int]) -> None:
+def check_model_fits(network: Network) -> None:
     # Weights are drawn in float64, a layer at a time, and then converted.
     needed = network.size * (np.dtype(network.dtype).itemsize + 8)
-    _check(needed, f"sizes={sizes}, with {network.size:,} parameters,", "Use narrower layers.")
+    _check(
+        needed,
+        f"sizes={list(network.sizes)}, with {network.size:,} parameters,",
+        "Use narrower layers.",
+    )
 
 
 def check_training_fits(network: Network, n_slots: int, batch_size: int) -> None:
@@ -17,7 +21,7 @@ def check_training_fits(network: Network, n_slots: int, batch_size: int) -> None
     # The state before the fit is kept in case it diverges, beside the run's and the result.
     state = 3 * (1 + n_slots) * network.size * itemsize
     _check(state, f"Training {network.size:,} parameters", "Use narrower layers, or plain SGD.")
-    units = sum(p.shape[1] for p in network.parameters if len(p.shape) == 2)
+    units = sum(network.sizes[1:])
     needed = state + 2 * batch_size * units * itemsize
     _check(needed, f"Training with batch_size={batch_size}", "Pass a smaller batch_size.")
 

@@ -36,6 +36,9 @@ class Pacer:
         """The same, yielding a call's mean loss and the loss of each sweep that it completed."""
         job = self._job
         for logs in self.advance(sweeps):
+            if job.steps_per_sweep == 1:
+                yield sum(whole := logs["loss"].tolist()) / len(whole), whole
+                continue
             losses = logs["loss"].astype(np.float64)
             done = self._run.steps
             sweep, batch = np.divmod(np.arange(done - len(losses), done), job.steps_per_sweep)

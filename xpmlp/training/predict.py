@@ -6,8 +6,9 @@ from xpmlp.arrays import Array, Arrays
 from xpmlp.engines import Launcher
 from xpmlp.engines.interface import Job, Program
 from xpmlp.maths.network import Network
+from xpmlp.sparse import SciPySparse
 from xpmlp.training.pacing import Pacer
-from xpmlp.training.programs import Evaluate, Predict
+from xpmlp.training.programs import Evaluate, Hidden, Predict
 
 # Batches are large enough to hide the cost of a step, and small enough to bound time and memory.
 MOST_ROWS = 2**16
@@ -15,29 +16,51 @@ MOST_PRODUCTS = 2**31
 MOST_CELLS = 2**23
 
 
-def predict(network: Network, values: Arrays, x: Array, launcher: Launcher) -> Array:
+def predict(network: Network, parameters: Arrays, x: Array, launcher: Launcher) -> Array:
     if not x.shape[0]:
-        return launcher.backend.asarray(np.empty((0, network.n_outputs), network.dtype))
-    job = _job(Predict(network), network, values, {"x": x})
-    run, _ = launcher.start(job)
-    for _logs in Pacer(job, run).advance(1):
-        pass
-    return run.results()["a"]
+        return _no_rows(network.n_outputs, network, launcher)
+    return _results(_job(Predict(network), network, parameters, {"x": x}), launcher)["a"]
 
 
-def evaluate(network: Network, values: Arrays, data: Arrays, launcher: Launcher) -> float:
-    job = _job(Evaluate(network), network, values, data)
+def hidden_activations(
+    network: Network, parameters: Arrays, x: Array, launcher: Launcher
+) -> list[Array]:
+    widths = network.sizes[1:-1]
+    if not x.shape[0] or not widths:
+        return [_no_rows(width, network, launcher) for width in widths]
+    results = _results(_job(Hidden(network), network, parameters, {"x": x}), launcher)
+    return [results[str(i)] for i in range(len(widths))]
+
+
+def evaluate(network: Network, parameters: Arrays, data: Arrays, launcher: Launcher) -> float:
+    """The mean loss. Sample weights must have a mean of 1."""
+    job = _job(Evaluate(network), network, parameters, data)
     run, _ = launcher.start(job)
     *_, (_, [loss]) = Pacer(job, run).losses(1)
     return loss
 
 
-def _job(program: Program, network: Network, values: Arrays, data: Arrays) -> Job:
-    n_rows = data["x"].shape[0]
-    widest = max(max(p.shape) for p in network.parameters)
-    rows = min(MOST_ROWS, MOST_PRODUCTS // network.size, MOST_CELLS // widest)
+def _results(job: Job, launcher: Launcher) -> Arrays:
+    run, _ = launcher.start(job)
+    if job.n_rows <= job.batch_size:
+        run.advance(1)
+    else:
+        for _logs in Pacer(job, run).advance(1):
+            pass
+    return run.results()
+
+
+def _job(program: Program, network: Network, parameters: Arrays, data: Arrays) -> Job:
+    n_rows, sizes, products = data["x"].shape[0], network.sizes, network.size
+    if isinstance(data["x"], SciPySparse):
+        products -= int(sizes[1] * (sizes[0] - data["x"].entries / n_rows))
+        sizes = sizes[1:]
+    rows = min(MOST_ROWS, MOST_PRODUCTS // products, MOST_CELLS // max(sizes))
     # Rounding up lets calls on a similar number of rows share one compiled plan.
-    batch_size = min(max(rows, 32), 1 << (n_rows - 1).bit_length())
     return Job(
-        program, data, {p.name: values[p.name] for p in network.parameters}, n_rows, batch_size
+        program, data, parameters, n_rows, min(max(rows, 32), 1 << (n_rows - 1).bit_length())
     )
+
+
+def _no_rows(width: int, network: Network, launcher: Launcher) -> Array:
+    return launcher.backend.asarray(np.empty((0, width), network.dtype))

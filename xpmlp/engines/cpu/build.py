@@ -1,7 +1,9 @@
 """From a program to a tape: the steps of the CPU compiler, in order."""
 
-from dataclasses import dataclass
+from collections import deque
+from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import Any
 
 from xpmlp.arrays import Array
 from xpmlp.compiler.graph import Node, in_order, rewrite
@@ -11,7 +13,7 @@ from xpmlp.engines.cpu import jit
 from xpmlp.engines.cpu.calls import Caller
 from xpmlp.engines.cpu.driver import Help, Lead, Work
 from xpmlp.engines.cpu.layout import Layout
-from xpmlp.engines.cpu.methods import ChooseProducts
+from xpmlp.engines.cpu.methods import ChooseProducts, keep_last_phase_short
 from xpmlp.engines.cpu.schedule import Schedule
 from xpmlp.engines.cpu.tape import record
 from xpmlp.engines.cpu.target import Target
@@ -21,10 +23,11 @@ from xpmlp.engines.interface import Program
 
 @dataclass(frozen=True)
 class Build:
-    """A compiled program. It never changes, so any number of runs can share it."""
+    """A compiled program. Any number of runs can share it."""
 
     tape: Array
     layout: Layout
+    inputs: tuple[Input, ...]
     stores: list[Node]
     n_shares: int
     cost: int
@@ -33,6 +36,8 @@ class Build:
     lead: int
     help: int
     """The addresses of the driver's functions."""
+    spares: deque[Any] = field(default_factory=lambda: deque(maxlen=1))
+    """A workspace that a finished run has left for the next."""
 
 
 @lru_cache(maxsize=128)
@@ -41,6 +46,7 @@ def build(
 ) -> Build:
     stores = rewrite(trace(program, inputs), ChooseProducts(target, batch_size))
     stores = split_sums(stores, batch_size, target)
+    stores = keep_last_phase_short(stores, batch_size, target)
     plan = make_plan(stores)
     schedule = Schedule(plan, target, batch_size, n_threads)
 
@@ -53,5 +59,6 @@ def build(
     driver: list[jit.Kernel] = [Work(), Lead(), Help()]
     address = jit.addresses([*driver, *(c.kernel for cs in calls.values() for c in cs)], target)
     tape = record(schedule.phases, calls, address)
+    work, lead, help_ = (address[kernel] for kernel in driver)
     n_shares, cost = max(map(len, schedule.phases)), sum(schedule.costs.values())
-    return Build(tape, layout, stores, n_shares, cost, *(address[kernel] for kernel in driver))
+    return Build(tape, layout, inputs, stores, n_shares, cost, work, lead, help_)

@@ -11,6 +11,7 @@ import platformdirs
 
 MOST_BYTES = 32 * 2**20
 SUFFIX = ".xpmlp-kernel"
+FAULTS = OSError, RuntimeError  # The second is for a user with no home.
 
 
 def folder() -> Path:
@@ -28,13 +29,13 @@ def load(key: str) -> bytes | None:
             if not (own and stat.S_ISREG(facts.st_mode)) or facts.st_size > MOST_BYTES:
                 return None
             checksum, code = file.read(hashlib.sha256().digest_size), file.read()
-    except OSError:
+    except FAULTS:
         return None
     return code if checksum == _checksum(key, code) else None
 
 
 def save(key: str, code: bytes) -> None:
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(*FAULTS):
         folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         # With the suffix, a file left by a killed process is trimmed like any other.
         handle, draft = tempfile.mkstemp(SUFFIX, dir=folder())
@@ -48,7 +49,7 @@ def save(key: str, code: bytes) -> None:
 
 def trim() -> None:
     """Delete the oldest kernels until the rest fit in `MOST_BYTES`."""
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(*FAULTS):
         files = [(path.lstat(), path) for path in folder().glob(f"*{SUFFIX}")]
         total = 0
         for facts, path in sorted(files, key=lambda file: -file[0].st_mtime):

@@ -12,6 +12,7 @@ from xpmlp.compiler.plan import Kernel, Stage, loop_shape
 from xpmlp.engines.cpu.layout import Layout
 from xpmlp.engines.cpu.loops import Fold, Map, Transpose
 from xpmlp.engines.cpu.products import Dot, Outer
+from xpmlp.engines.cpu.sparse import SparseProduct
 from xpmlp.engines.cpu.tape import Call, Slot, Varying
 from xpmlp.engines.cpu.target import Target
 
@@ -38,7 +39,8 @@ class Caller:
             yield from self._outer(node)
         else:
             others = {"dot": self._dot, "fold": self._fold, "combine": self._combine}
-            yield {**others, "transpose": self._transpose}[node.op](node)
+            others |= {"transpose": self._transpose, "sparse": self._sparse}
+            yield others[node.op](node)
 
     def _map(self, kernel: Kernel, shape: tuple[Extent, int]) -> Call:
         terms, nodes = formula_of(kernel, self.written)
@@ -91,6 +93,13 @@ class Caller:
             matrices = *self._operand(a, extra, by_block=True), *self.layout[b].all()
             rest = *self._result(node), ROWS, b.cols, Varying(node.cols)
         return Call(Dot(node.dtype, rows, cols, node.attr.in_place), (*matrices, *rest))
+
+    def _sparse(self, node: Node) -> Call:
+        flipped, (start, stop, *rest) = node.attr, node.args
+        edges = (x for edge in (start, stop) for x in self._operand(edge, [], by_block=not flipped))
+        matrices = *edges, *(x for arg in rest for x in self.layout[arg].all()), *self._result(node)
+        sizes = BATCH_SIZE if flipped else ROWS, Varying(origin=Slot.FIRST_ROW), ROWS, node.cols
+        return Call(SparseProduct(node.dtype, flipped, down=node.cols == 1), (*matrices, *sizes))
 
     def _fold(self, node: Node) -> Call:
         (source,) = node.args

@@ -7,6 +7,8 @@ from xpmlp.engines.cpu.target import Target
 
 SLOW = dict.fromkeys(("exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "pow"), 15)
 SLOW |= {"divide": 6, "sqrt": 10, "transpose": 12, "take": 6, "store": 3}
+SLOW_STEP = 5 * 10**8  # About a tenth of a second.
+ENTRIES_A_ROW = 50  # Of a sparse matrix: a guess, since a plan serves any.
 
 
 def work(node: Node, batch_size: int, target: Target) -> int:
@@ -22,6 +24,10 @@ def work(node: Node, batch_size: int, target: Target) -> int:
         )
         along, across = (node.cols, depth) if node.op == "outer" else (depth, node.cols)
         return int(count(node.rows, batch_size) * across * -(-along // lanes))
+    if node.op == "sparse":
+        return int(
+            (batch_size * ENTRIES_A_ROW + count(node.rows, batch_size)) * 6 * -(-node.cols // lanes)
+        )
     walked = node if node.itemwise else node.args[0]
     rows, cols = count(walked.rows, batch_size), walked.cols
     vectors = -(-rows // lanes) if cols == 1 and node.op != "fold" else rows * -(-cols // lanes)

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import os
 import threading
 from collections.abc import Iterable
 from typing import Any, Protocol
@@ -11,8 +12,12 @@ import llvmlite.binding as llvm
 from xpmlp.engines.cpu import cache
 from xpmlp.engines.cpu.ir import Function
 from xpmlp.engines.cpu.target import Target
+from xpmlp.interrupts import interrupts_held
 
 _lock = threading.Lock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 _addresses: dict[tuple["Kernel", Target], int] = {}
 
 
@@ -32,10 +37,11 @@ def addresses(kernels: Iterable[Kernel], target: Target) -> dict[Kernel, int]:
         saved = {kernel: cache.load(key) for kernel, key in keys.items()}
         for kernel, code in saved.items():
             symbol = f"xpmlp_{keys[kernel]}"
-            if code is None:
-                code = machine_code(sources[kernel].replace("@kernel", f"@{symbol}"), target)
-                cache.save(keys[kernel], code)
-            _addresses[kernel, target] = _link(code, symbol, target)
+            with interrupts_held():  # llvmlite's objects do not survive being left half made.
+                if code is None:
+                    code = machine_code(sources[kernel].replace("@kernel", f"@{symbol}"), target)
+                    cache.save(keys[kernel], code)
+                _addresses[kernel, target] = _link(code, symbol, target)
         if None in saved.values():
             cache.trim()
         return {kernel: _addresses[kernel, target] for kernel in kernels}
@@ -43,7 +49,7 @@ def addresses(kernels: Iterable[Kernel], target: Target) -> dict[Kernel, int]:
 
 def machine_code(source: str, target: Target) -> bytes:
     machine = _machine(target)
-    with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+    with llvm.parse_assembly(source) as module:
         module.triple, module.data_layout = target.triple, str(machine.target_data)
         module.verify()
         # The IR is already vector code. LLVM's full pipeline triples the time and gains nothing.

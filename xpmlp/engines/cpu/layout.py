@@ -16,6 +16,7 @@ from xpmlp.compiler.symbolic import as_matrix
 from xpmlp.compiler.trace import Input
 from xpmlp.engines.cpu.schedule import Schedule
 from xpmlp.engines.cpu.tape import Slot, Varying
+from xpmlp.engines.signature import data_leaves
 
 LINE = 64
 SLACK = 256
@@ -59,12 +60,10 @@ class Layout:
         self._schedule, self._lanes = schedule, lanes
         self._buffers: dict[Node, Buffer] = {}
 
-        for given in inputs:
-            rows, cols = as_matrix(given.shape)
-            if given.kind == "data":
-                self._place_outside(given.name, cols, given.dtype, Slot.ZERO)
-            else:
-                self.named[given.name] = self._in_arena(rows, cols, given.dtype)
+        for name, cols, dtype in data_leaves(inputs):
+            self._place_outside(name, cols, dtype, Slot.ZERO)
+        for given in (given for given in inputs if given.kind == "state"):
+            self.named[given.name] = self._in_arena(*as_matrix(given.shape), given.dtype)
         for node in (node for stage in schedule.private for node in stage.nodes):
             buffer = self._padded(node.rows, node.cols, node.dtype)
             self._buffers[node] = buffer._replace(offset=self.scratch_bytes, counter=Slot.FIRST_ROW)

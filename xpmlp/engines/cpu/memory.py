@@ -101,6 +101,7 @@ class Table:
     last: Value
 
     def row(self, index: Value) -> Pointer:
+        index = (index < 0).where(index + self.last + 1, index)
         return self.matrix.row(index.call("umin", self.last))
 
 

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from xpmlp.compiler.graph import Extent, Graph, Node, count
+from xpmlp.compiler.graph import Extent, Graph, Node, count, in_order, reduces_batch, rewrite
 from xpmlp.compiler.operands import InPlace, in_place
+from xpmlp.engines.cpu.costs import SLOW_STEP, work
 from xpmlp.engines.cpu.target import Target
 
 
@@ -69,3 +70,20 @@ class ChooseProducts:
 
     def _count(self, extent: Extent) -> int:
         return count(extent, self.batch_size)
+
+
+def keep_last_phase_short(stores: list[Node], batch_size: int, target: Target) -> list[Node]:
+    """Ctrl-C cannot stop the last phase, so long products over the batch get one before it."""
+
+    def is_long(node: Node) -> bool:
+        return node.op == "outer" and reduces_batch(node) and not node.chunks
+
+    def apart(graph: Graph, node: Node) -> Node:
+        if not is_long(node):
+            return node
+        return graph.node(
+            node.op, node.args, node.shape, node.dtype, node.attr, node.whole, node.rows
+        )
+
+    total = sum(work(node, batch_size, target) for node in in_order(stores) if is_long(node))
+    return rewrite(stores, apart) if total > 2 * SLOW_STEP and batch_size >= 256 else stores

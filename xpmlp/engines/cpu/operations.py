@@ -1,4 +1,4 @@
-"""The graph's elementwise operations, in IR. Each gives what NumPy's does, NaN included."""
+"""The graph's elementwise operations, in IR. But for denormals, they give what NumPy's do."""
 
 import math
 import operator

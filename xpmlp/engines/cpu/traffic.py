@@ -74,7 +74,8 @@ def keep_state_with_owners(stores: list[Node], batch_size: int, target: Target) 
         w = b.args[0] if b.op == "transpose" else b
         if not is_large(w):
             return node
-        if (node.op == "dot") == (w is b):  # a @ w.T: each row of w gives a column.
+        # "dot" takes its b transposed, so two transposes, or none, mean a @ w.
+        if (node.op == "dot") + (b.op == "transpose") == 1:  # a @ w.T: a row of w gives a column.
             return graph.node("dot", (a, w), node.shape, node.dtype, Method(), (0,), w.rows)
         product = graph.node("outer", (a, w), node.shape, node.dtype, Method())  # a @ w
         return in_chunks(graph, product, (1,), min(target.cores, -(-a.cols // 64)))

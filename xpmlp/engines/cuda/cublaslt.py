@@ -14,6 +14,7 @@ DATA_TYPES = {"float32": 0, "float64": 1, "bfloat16": 14}
 COMPUTE_TYPES = {"float32": 68, "float64": 70, "tf32": 77}
 TRANSPOSE_A, TRANSPOSE_B = 3, 4
 MOST_WORKSPACE = 1
+NOT_SUPPORTED = 15
 WORKSPACE_BYTES = 32 * 2**20
 
 
@@ -54,14 +55,8 @@ class Product:
         _set("MatmulPreference", preference, MOST_WORKSPACE, c_uint64(WORKSPACE_BYTES))
         self._choice, found = Heuristic(), c_int()
         problem = self._handle, self._operation, self._b, self._a, self._c, self._c
-        _call(
-            "MatmulAlgoGetHeuristic",
-            *problem,
-            preference,
-            c_int(1),
-            byref(self._choice),
-            byref(found),
-        )
+        answer = c_int(1), byref(self._choice), byref(found)
+        _call("MatmulAlgoGetHeuristic", *problem, preference, *answer, allowed=NOT_SUPPORTED)
         if not found.value:
             raise RuntimeError(
                 f"cuBLASLt cannot multiply {a} by {b} on this card. "
@@ -110,6 +105,7 @@ def _set(kind: str, descriptor: c_void_p, attribute: int, value: Any) -> None:
     _call(f"{kind}SetAttribute", descriptor, c_int(attribute), byref(value), size)
 
 
-def _call(name: str, *arguments: Any) -> None:
-    if status := getattr(library(), f"cublasLt{name}")(*arguments):
+def _call(name: str, *arguments: Any, allowed: int = 0) -> None:
+    status = getattr(library(), f"cublasLt{name}")(*arguments)
+    if status and status != allowed:
         raise RuntimeError(f'cublasLt{name} failed with status {status}. Pass engine="reference".')

@@ -3,6 +3,7 @@
 All work goes to CuPy's current stream, and the host waits for it only at the end of `advance`.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -18,7 +19,7 @@ from xpmlp.engines.cuda.layout import LOG_LENGTH
 from xpmlp.engines.cuda.source import Launch
 from xpmlp.engines.cuda.tiling import THREADS
 from xpmlp.engines.interface import Job
-from xpmlp.engines.signature import dtype_for_kernels, inputs_of, outputs
+from xpmlp.engines.signature import arrays_of, dtype_for_kernels, inputs_of, outputs
 
 OPTIONS = ("--std=c++17",)
 MOST_LAUNCHES_A_GRAPH = 256
@@ -33,7 +34,8 @@ class CudaEngine:
     def start(self, job: Job) -> "CudaRun":
         cupy = self.cupy
         with self.backend.active():
-            data = {k: cupy.ascontiguousarray(x, dtype_for_kernels(x)) for k, x in job.data.items()}
+            arrays = {name: self.backend.asarray(x) for name, x in arrays_of(job).items()}
+            data = {k: cupy.ascontiguousarray(x, dtype_for_kernels(x)) for k, x in arrays.items()}
             limit = _shared_limit(cupy, cupy.cuda.Device().id)
             built = build(job.program, inputs_of(job), job.batch_size, self.precision, limit)
             return CudaRun(self, job, data, built)
@@ -59,8 +61,7 @@ class CudaRun:
         self._graphs: dict[tuple[int, int], Any] = {}
 
         self._arena[: built.layout.header.size].set(built.layout.header)
-        for name, array in job.state.items():
-            self._packed(name)[...] = array
+        self.assign(job.state)
 
     @property
     def steps(self) -> int:
@@ -79,9 +80,15 @@ class CudaRun:
                 parts.append({name: log.get()[places] for name, log in self._logs.items()})
         return {name: np.concatenate([part[name] for part in parts]) for name in self._logs}
 
-    def state(self) -> Arrays:
+    def assign(self, state: Arrays) -> None:
         with self._active():
-            return {name: self._packed(name).copy() for name in self._job.state}
+            for name, array in state.items():
+                self._packed(name)[...] = array
+
+    def state(self, names: Iterable[str] | None = None) -> Arrays:
+        names = self._job.state if names is None else names
+        with self._active():
+            return {name: self._packed(name).copy() for name in names}
 
     def results(self) -> Arrays:
         return self._results

@@ -13,6 +13,7 @@ from xpmlp.compiler.symbolic import as_matrix
 from xpmlp.compiler.trace import Input
 from xpmlp.engines.cuda.methods import itemsize
 from xpmlp.engines.cuda.schedule import Schedule, aligned, shared_stride
+from xpmlp.engines.signature import data_leaves
 
 LOG_LENGTH = 2**14
 """Each log is a ring of this many steps."""
@@ -62,12 +63,10 @@ class Layout:
             self._buffers[node] = Buffer("arena", 8 + 8 * i, node.dtype, 1)
         self.arena_bytes = self._aligned(self.header.size)
 
-        for given in inputs:
-            rows, cols = as_matrix(given.shape)
-            if given.kind == "data":
-                self._place_outside(given.name, cols, given.dtype, "0")
-            else:
-                self.named[given.name] = self._in_arena(rows, cols, given.dtype)
+        for name, cols, dtype in data_leaves(inputs):
+            self._place_outside(name, cols, dtype, "0")
+        for given in (given for given in inputs if given.kind == "state"):
+            self.named[given.name] = self._in_arena(*as_matrix(given.shape), given.dtype)
         for store in (store for store in stores if store.attr.kind != "state"):
             first = (
                 f"step.index % {LOG_LENGTH}" if store.attr.kind == "log" else "step.start + first"

@@ -43,7 +43,15 @@ __device__ inline unsigned short to_bfloat16(float x) {
 
 // No index reaches beyond the last row of its table.
 __device__ inline i64 clamped(i64 index, i64 n_rows) {
+    if (index < 0) index += n_rows;
     return u64(index) < u64(n_rows) ? index : n_rows - 1;
+}
+
+// The entry of a sparse row that lies in the `wanted` column, or else `stop`.
+__device__ inline i64 find(const int* columns, i64 start, i64 stop, int wanted) {
+    for (i64 left = stop - start; left > 0; left /= 2)
+        if (columns[start + left / 2] < wanted) start += left - left / 2;
+    return start < stop && columns[start] == wanted ? start : stop;
 }
 
 // Merge the values of each GROUP neighbouring threads of a warp. The whole warp must call it.
@@ -60,6 +68,9 @@ template <int COUNT, int STRIDE, int TILE = 1> struct Axis {
     static constexpr int count = COUNT, stride = STRIDE, tile = TILE, reach = COUNT * TILE;
     __device__ static int place() { return threadIdx.x / STRIDE % COUNT; }
 };
+
+// A gap after every 32 numbers, so that those a power of two apart lie in different banks.
+__device__ inline unsigned spread(unsigned index) { return index + index / 32; }
 
 // write(i, j, total), where total gathers step(total, a(i, k), b(k, j)) over k, from `neutral`.
 //
@@ -106,7 +117,7 @@ __device__ inline void contract(
                 for (int c = 0; c < J::tile; ++c) {
                     const int i = top + I::place() + r * I::count;
                     const int j = left + J::place() + c * J::count;
-                    if (K::count > 1) exchange[(r * J::tile + c) * THREADS + threadIdx.x] = totals[r][c];
+                    if (K::count > 1) exchange[spread((r * J::tile + c) * THREADS + threadIdx.x)] = totals[r][c];
                     else if (i < m && j < n) write(i, j, totals[r][c]);
                 }
             }
@@ -115,11 +126,12 @@ __device__ inline void contract(
             for (int entry = threadIdx.x; entry < I::reach * J::reach; entry += THREADS) {
                 const int i = entry / J::reach, j = entry % J::reach;
                 if (top + i >= m || left + j >= n) continue;
-                const T* parts = exchange + (i / I::count * J::tile + j / J::count) * THREADS
-                               + i % I::count * I::stride + j % J::count * J::stride;
-                T total = parts[0];
+                const int parts = (i / I::count * J::tile + j / J::count) * THREADS
+                                + i % I::count * I::stride + j % J::count * J::stride;
+                T total = exchange[spread(parts)];
 #pragma unroll 8
-                for (int part = 1; part < K::count; ++part) total = merge(total, parts[part * K::stride]);
+                for (int part = 1; part < K::count; ++part)
+                    total = merge(total, exchange[spread(parts + part * K::stride)]);
                 write(top + i, left + j, total);
             }
             __syncthreads();

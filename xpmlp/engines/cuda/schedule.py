@@ -74,8 +74,8 @@ class Schedule:
         if any(node.op == "fused" for node in stage.nodes):
             # Every block reads all of the other operand, so it should not have too few rows.
             narrow = max(node.cols for node in stage.nodes) <= 8
-            block = max(-(-rows // BLOCKS_WANTED), FEWEST_ROWS)
-            block = min(1 << (block - 1).bit_length(), 4 * MOST_ROWS if narrow else MOST_ROWS)
+            block = max(rows // BLOCKS_WANTED, FEWEST_ROWS)
+            block = min(1 << (block.bit_length() - 1), 4 * MOST_ROWS if narrow else MOST_ROWS)
         elif any(node.op == "combine" for node in stage.nodes):
             block = -(-rows // BLOCKS_WANTED)
         else:
@@ -117,7 +117,7 @@ def is_small(nodes: list[Node], batch_size: int) -> bool:
             return cells * count(b.cols if node.attr.b_flipped else b.rows, batch_size)
         return cells if node.args else 0
 
-    plain = not any(node.op == "library" or node.chunks for node in nodes)
+    plain = not any(node.op in ("library", "sparse") or node.chunks for node in nodes)
     return plain and sum(map(work, nodes)) <= ONE_BLOCK_WORK
 
 

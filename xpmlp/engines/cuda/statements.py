@@ -8,8 +8,9 @@ from xpmlp.compiler.plan import Kernel, loop_shape
 from xpmlp.engines.cuda.layout import C_TYPES, Layout
 from xpmlp.engines.cuda.operations import NEUTRAL, expression
 from xpmlp.engines.cuda.schedule import Cut, Schedule
-from xpmlp.engines.cuda.tiling import WARP, tiling_of
+from xpmlp.engines.cuda.tiling import THREADS, WARP, tiling_of
 
+CELLS_AT_ONCE = 4
 COUNTERS = {"batch_size": "step.size", "sweep": "step.sweep", "arange": "j"}
 COUNTERS["positions"] = "step.start + first + i"
 
@@ -22,21 +23,37 @@ class Writer:
     def statement(self, kernel: Kernel, cut: Cut) -> list[str]:
         node = kernel[0]
         if shape := loop_shape(node):
-            return self._map(kernel, shape[1])
+            return self._map(kernel, shape[1], cut)
         if node.op == "transpose":
             source = self.layout[node.args[0]].at("j", "first + i")
             return _each_cell(node.cols, [f"{self.layout[node].in_block('i', 'j')} = {source};"])
-        return self._contraction(node, cut)
+        return self._sparse(node) if node.op == "sparse" else self._contraction(node, cut)
 
-    def _map(self, kernel: Kernel, cols: int) -> list[str]:
+    def _sparse(self, node: Node) -> list[str]:
+        """A thread for each number of the result, which adds its terms in their stored order."""
+        start, stop, columns, values, dense = (self.layout[arg] for arg in node.args)
+        value = values.at("entry", "0")
+        if node.attr:
+            edges = f"{start.at('k', '0')}, {stop.at('k', '0')}"
+            found = f"const i64 entry = find(&{columns.at('0', '0')}, {edges}, first + i);"
+            term = f"if (entry < {stop.at('k', '0')}) total += {value} * {dense.at('k', 'j')};"
+            loop = braced("for (int k = 0; k < step.size; ++k)", [found, term])
+        else:
+            head = f"i64 entry = {start.in_block('i', '0')}; entry < {stop.in_block('i', '0')}"
+            term = f"total += {value} * {dense.at(columns.at('entry', '0'), 'j')};"
+            loop = braced(f"for ({head}; ++entry)", [term])
+        write = f"{self.layout[node].in_block('i', 'j')} = total;"
+        return _each_cell(node.cols, [f"{C_TYPES[node.dtype]} total = 0;", *loop, write])
+
+    def _map(self, kernel: Kernel, cols: int, cut: Cut) -> list[str]:
         plan = self.schedule.plan
         terms, nodes = formula_of(kernel, plan.shared | plan.local)
         before: list[str] = []
-        body, reductions = [], []
+        body, writes, reductions = [], [], []
         for t, (term, node) in enumerate(zip(terms, nodes, strict=True)):
             c_type, operands = C_TYPES[term.dtype], [f"t{arg}" for arg in term.args]
             if term.op == "write":
-                body.append(f"{self.layout[node].in_block('i', 'j')} = {operands[0]};")
+                writes.append((c_type, self.layout[node].in_block("i", "j"), operands[0]))
             elif term.op in REDUCTIONS:
                 reductions.append((f"t{t}", term, node))
                 body.append(f"t{t} = {REDUCTIONS[term.op]}(t{t}, {operands[0]});")
@@ -46,6 +63,9 @@ class Writer:
                 hoisted = not (term.by_row or term.by_col) and loop_shape(kernel[0]) != (1, 1)
                 line = f"const {c_type} t{t} = {self._value(term, node, operands)};"
                 (before if hoisted else body).append(line)
+        if not reductions and cut.block * cols >= CELLS_AT_ONCE * THREADS:
+            return braced("", [*before, *_several_cells(cols, body, writes)])
+        body += [f"{place} = {value};" for _, place, value in writes]
         loop = self._each_row(cols, body, reductions) if reductions else _each_cell(cols, body)
         return braced("", [*before, *loop])
 
@@ -152,7 +172,29 @@ def braced(head: str, lines: list[str]) -> list[str]:
 
 def _each_cell(cols: int, body: list[str]) -> list[str]:
     head = f"for (int cell = threadIdx.x; cell < rows * {cols}; cell += THREADS)"
-    return braced(head, [f"const int i = cell / {cols}, j = cell % {cols};", *body])
+    return braced(head, [_position(cols), *body])
+
+
+def _several_cells(cols: int, body: list[str], writes: list[tuple[str, str, str]]) -> list[str]:
+    """Any write may alias any load, so only loads that precede the writes can wait together."""
+
+    def each(lines: list[str]) -> list[str]:
+        cell = "const int cell = base + u * THREADS;"
+        guarded = braced(f"if (cell < rows * {cols})", [_position(cols), *lines])
+        return [
+            "#pragma unroll",
+            *braced(f"for (int u = 0; u < {CELLS_AT_ONCE}; ++u)", [cell, *guarded]),
+        ]
+
+    lines = [f"{c_type} w{n}[{CELLS_AT_ONCE}] = {{}};" for n, (c_type, _, _) in enumerate(writes)]
+    lines += each([*body, *(f"w{n}[u] = {value};" for n, (_, _, value) in enumerate(writes))])
+    lines += each([f"{place} = w{n}[u];" for n, (_, place, _) in enumerate(writes)])
+    step = f"base += {CELLS_AT_ONCE} * THREADS"
+    return braced(f"for (int base = threadIdx.x; base < rows * {cols}; {step})", lines)
+
+
+def _position(cols: int) -> str:
+    return f"const int i = cell / {cols}, j = cell % {cols};"
 
 
 def _merge(reduction: str, dtype: str) -> str:

@@ -31,8 +31,8 @@ class Tiling(NamedTuple):
 
     @property
     def exchanged(self) -> int:
-        """How many numbers pass through shared memory."""
-        return THREADS * self.i.tile * self.j.tile if self.k.threads > 1 else 0
+        """The room it needs in shared memory, in numbers, with the gaps that `spread` leaves."""
+        return (THREADS + THREADS // WARP) * self.i.tile * self.j.tile * (self.k.threads > 1)
 
 
 @cache

@@ -1,0 +1,54 @@
+"""The kernel for a sparse matrix, or its transpose, times a dense one."""
+
+from dataclasses import dataclass
+
+from xpmlp.engines.cpu.ir import Value, Variable
+from xpmlp.engines.cpu.memory import KernelFunction, Pointer
+from xpmlp.engines.cpu.target import Target
+
+
+@dataclass(frozen=True)
+class SparseProduct:
+    """Each entry adds a multiple of one row of b to one row of c, in the order they are stored.
+
+    Arguments: the starts, stops, columns and values; b, c; the sparse rows, the block's first row
+    and its rows, and the columns of c.
+    """
+
+    dtype: str
+    flipped: bool
+    down: bool
+    """b and c have one column, and so no padding."""
+
+    def write(self, target: Target) -> KernelFunction:
+        f, lanes = KernelFunction(), 1 if self.down else target.lanes(self.dtype)
+        dtypes = "int64", "int64", "int32", self.dtype
+        starts, stops, columns, values = (f.matrix(dtype).start for dtype in dtypes)
+        b, c = f.matrix(self.dtype), f.matrix(self.dtype)
+        n_sparse_rows, first, n_rows, n_cols = f.varying(), f.varying(), f.varying(), f.word()
+
+        with f.loop(0, n_rows) as i, f.loop(0, n_cols, lanes) as j:
+            (c.row(i) + j).store(f.constant(0, self.dtype, lanes))
+        with f.loop(0, n_sparse_rows) as i:
+            start, stop = starts[i], stops[i]
+            if self.flipped:  # Only the entries whose columns are the block's rows.
+                start, stop = (_search(columns, start, stop, x) for x in (first, first + n_rows))
+            with f.loop(start, stop) as entry:
+                column, value = columns[entry].cast("int64"), values[entry].splat(lanes)
+                source = b.row(i if self.flipped else column)
+                total = c.row(column - first if self.flipped else i)
+                with f.loop(0, n_cols, lanes) as j:
+                    terms = (source + j).load(lanes), (total + j).load(lanes)
+                    (total + j).store(value.call("fmuladd", *terms))
+        return f
+
+
+def _search(columns: Pointer, start: Value, stop: Value, wanted: Value) -> Value:
+    """The first entry from `start` whose column is `wanted` or more, or else `stop`."""
+    low, left = Variable(start), Variable(stop - start)
+    with start.f.repeat(lambda: left.get() > 0):
+        half = left.get() >> 1
+        before = columns[low.get() + half].cast("int64") < wanted
+        low.set(before.where(low.get() + left.get() - half, low.get()))
+        left.set(half)
+    return low.get()

@@ -1,0 +1,157 @@
+"""From scikit-learn's parameters to xpmlp's formulas, checking each on the way."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from xpmlp.arrays import Array, Arrays
+from xpmlp.maths.activations import ACTIVATIONS, Activation, Sigmoid
+from xpmlp.maths.network import Network
+from xpmlp.maths.optimizers import SGD, Adam, Optimizer
+from xpmlp.maths.schedules import Schedule
+from xpmlp.maths.settings import count, flag, formula, look_up, number
+from xpmlp.training.architecture import build_network
+from xpmlp.training.memory import check_model_fits
+from xpmlp.training.options import check_schedule
+
+ALIASES = {"logistic": Sigmoid(), **ACTIVATIONS}
+LOSS_AFTER = {"softmax": "cross_entropy", "logistic": "binary_cross_entropy"}
+LOSS_AFTER |= {"identity": "squared_error", "exp": "poisson"}
+
+SETTINGS = (
+    *("hidden_layer_sizes", "activation", "solver", "alpha", "batch_size", "learning_rate"),
+    *("learning_rate_init", "power_t", "max_iter", "shuffle", "tol", "warm_start", "momentum"),
+    *("nesterovs_momentum", "early_stopping", "validation_fraction", "beta_1", "beta_2", "epsilon"),
+    *("n_iter_no_change", "max_fun", "dropout", "weight_decay", "schedule", "scoring"),
+)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    network: Network
+    optimizer: Optimizer | None
+    """None for L-BFGS. Its learning rate is 1: the real one is state, so it needs no new plan."""
+    schedule: Schedule | None
+    gains: tuple[int, ...]
+    """For each layer, the numerator in Glorot's bound."""
+    is_random: bool
+    """Whether it has dropout."""
+
+    def draw(self, rng: np.random.RandomState) -> Arrays:
+        """Starting parameters: the very numbers that scikit-learn would draw."""
+        network = self.network
+        drawn: dict[str, Array] = {}
+        layers = zip(self.gains, network.parameters[0::2], network.parameters[1::2], strict=True)
+        for gain, w, b in layers:
+            bound = math.sqrt(gain / sum(w.shape))
+            drawn |= {
+                p.name: rng.uniform(-bound, bound, p.shape).astype(network.dtype) for p in (w, b)
+            }
+        return drawn
+
+
+def recipe_of(estimator: Any, n_inputs: int, n_outputs: int, output: str, dtype: str) -> Recipe:
+    """Recipes are remembered, because checking the settings takes as long as a `partial_fit`."""
+    values = tuple(
+        tuple(x) if isinstance(x, list | np.ndarray) else x
+        for x in map(vars(estimator).get, SETTINGS)
+    )
+    arguments = (
+        n_inputs,
+        n_outputs,
+        output,
+        dtype,
+        getattr(estimator, "label_smoothing", 0.0),
+        *values,
+    )
+    try:
+        hash(arguments)
+    except TypeError:
+        return _recipe.__wrapped__(*arguments)
+    return _recipe(*arguments)
+
+
+@lru_cache(maxsize=256, typed=True)
+def _recipe(
+    n_inputs: int, n_outputs: int, output: str, dtype: str, smoothing: float, *values: Any
+) -> Recipe:
+    given = dict(zip(SETTINGS, values, strict=True))
+    _check_plain_settings(given)
+    hidden = given["hidden_layer_sizes"]
+    hidden = [
+        count("hidden_layer_sizes", n)
+        for n in (hidden if isinstance(hidden, Iterable) else [hidden])
+    ]
+    functions = _activations(given["activation"], len(hidden))
+    network = build_network(
+        [n_inputs, *hidden, n_outputs],
+        [*functions[:-1], ALIASES[output]],
+        LOSS_AFTER[output],
+        init=None,
+        l2=number("alpha", given["alpha"]),
+        input_scale=1.0,
+        dtype=dtype,
+        dropout=given["dropout"],
+        label_smoothing=smoothing,
+    )
+    check_model_fits(network)
+    gains = tuple(2 if g == Sigmoid() else 6 for g in functions)
+    schedule, is_random = check_schedule(given["schedule"]), bool(np.any(given["dropout"]))
+    return Recipe(replace(network, by_weight=True), _optimizer(given), schedule, gains, is_random)
+
+
+def _activations(choice: Any, n_hidden: int) -> list[Activation]:
+    """One for each hidden layer, and one more that sets the output layer's starting weights."""
+    if isinstance(choice, tuple) and len(choice) != n_hidden:
+        raise ValueError(
+            f"activation={list(choice)!r} does not fit {n_hidden} hidden layers. "
+            "Pass one activation for all, or a list with one for each."
+        )
+    choices = (
+        (*choice, *(choice[-1:] or ["relu"]))
+        if isinstance(choice, tuple)
+        else [choice] * (n_hidden + 1)
+    )
+    return [formula("activation", name, Activation, ALIASES) for name in choices]
+
+
+def _optimizer(given: dict[str, Any]) -> Optimizer | None:
+    decay = number("weight_decay", given["weight_decay"])
+    # scikit-learn allows a momentum of exactly 1, and any epsilon above 0.
+    momentum = number(
+        "momentum", math.nextafter(1, 0) if given["momentum"] == 1 else given["momentum"], 0, 1
+    )
+    epsilon = max(number("epsilon", given["epsilon"], strict=True), 1e-37)
+    betas = (number(name, given[name], 0, 1) for name in ("beta_1", "beta_2"))
+    optimizers = {
+        "adam": Adam(1.0, next(betas), next(betas), epsilon, decay),
+        "sgd": SGD(1.0, momentum, flag("nesterovs_momentum", given["nesterovs_momentum"]), decay),
+        "lbfgs": None,
+    }
+    optimizer = look_up("solver", given["solver"], optimizers)
+    unused = [name for name in ("dropout", "weight_decay", "schedule") if np.any(given[name])]
+    if optimizer is None and unused:
+        raise ValueError(f'solver="lbfgs" cannot use {unused[0]}. Drop it, or use "adam" or "sgd".')
+    return optimizer
+
+
+def _check_plain_settings(given: dict[str, Any]) -> None:
+    rules = "constant", "invscaling", "adaptive"
+    look_up("learning_rate", given["learning_rate"], dict.fromkeys(rules))
+    number("learning_rate_init", given["learning_rate_init"], strict=True)
+    number("validation_fraction", given["validation_fraction"], 0, 1)
+    for name in "power_t", "tol":
+        number(name, given[name])
+    for name in "shuffle", "warm_start", "early_stopping":
+        flag(name, given[name])
+    for name in "max_iter", "max_fun":
+        count(name, given[name])
+    for name, special in ("batch_size", "auto"), ("n_iter_no_change", math.inf):
+        if given[name] != special:
+            count(name, given[name])
+    if given["scoring"] is not None:
+        look_up("scoring", given["scoring"], {"loss": None})

@@ -1,0 +1,134 @@
+"""One call of training, from the arrays that it starts with to those that it ends with."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from xpmlp.arrays import Array, Arrays
+from xpmlp.engines import Launcher
+from xpmlp.engines.interface import Job
+from xpmlp.maths.network import Network
+from xpmlp.maths.optimizers import Optimizer
+from xpmlp.maths.schedules import Schedule
+from xpmlp.training.memory import check_training_fits
+from xpmlp.training.pacing import Pacer
+from xpmlp.training.programs import Train
+from xpmlp.training.state import DivergenceError, Memory, check_converged
+
+MOST_ORDERS_AHEAD = 16
+MOST_ROWS_AHEAD = 2**15
+
+
+@dataclass(frozen=True)
+class Descent:
+    """How to go through the data."""
+
+    optimizer: Optimizer
+    batch_size: int
+    shuffle: bool | Callable[[], Array] = True
+    """A function gives each epoch's order, as a permutation of the rows in a NumPy array."""
+    rate: float | None = None
+    """A factor on the learning rate that `Session.set_rate` can change as training goes."""
+    schedule: Schedule | None = None
+    epochs_into_schedule: int = 0
+    epochs_in_schedule: int = 1
+
+
+class Session:
+    """It changes none of the arrays that it is given, so to roll back is to drop it."""
+
+    def __init__(
+        self,
+        network: Network,
+        parameters: Arrays,
+        memory: Memory,
+        data: Arrays,
+        descent: Descent,
+        launcher: Launcher,
+    ) -> None:
+        self._network, self._memory, self.backend = network, memory, launcher.backend
+        n_rows = data["x"].shape[0]
+        # A single batch needs no order. Rounding its size up lets similar calls share a plan.
+        single = descent.batch_size >= n_rows
+        size = descent.batch_size if not single else n_rows if n_rows > 256 else -(-n_rows // 8) * 8
+        if not self.backend.on_gpu:
+            check_training_fits(network, len(descent.optimizer.slots), size)
+        self._next_order = descent.shuffle if callable(descent.shuffle) else None
+        self._order: Array = None
+
+        slots = memory.slots_for(network, descent.optimizer, self.backend)
+        self._parameter_names, self._slot_names = list(parameters), list(slots)
+        dials = self._dials(descent, n_rows, -(-n_rows // size), single)
+        order = None if single or not descent.shuffle else n_rows
+        program = Train(
+            network, descent.optimizer, "given" if "order" in dials else order, descent.schedule
+        )
+        self._job = Job(program, data, {**parameters, **slots, **self._moved(dials)}, n_rows, size)
+        self._run, self.engine = launcher.start(self._job)
+        self._pacer = Pacer(self._job, self._run)
+        self.losses: list[float] = []
+        """One for each epoch that is complete."""
+
+    def train(self, epochs: int, report: Callable[[float, float], None] | None = None) -> None:
+        """Train for more epochs, calling `report` with those done and the loss as it goes."""
+        goal, job = len(self.losses) + epochs, self._job
+        while (done := len(self.losses)) < goal:
+            for latest, losses in self._pacer.losses(done + self._queue_orders(goal - done)):
+                if not math.isfinite(latest):
+                    raise DivergenceError(f"the loss was {latest} by step {self._run.steps}")
+                self.losses += losses
+                if report:
+                    report(self._run.steps / job.steps_per_sweep, losses[-1] if losses else latest)
+
+    def set_rate(self, rate: float) -> None:
+        self._run.assign(self._moved({"rate": np.asarray(rate, self._network.dtype)}))
+
+    def set_parameters(self, parameters: Arrays) -> None:
+        self._run.assign(parameters)
+
+    def parameters(self) -> Arrays:
+        """As they are now, in new arrays, all finite."""
+        parameters = self._run.state(self._parameter_names)
+        check_converged(parameters, self.backend)
+        return parameters
+
+    def memory(self) -> Memory:
+        slots = self._run.state(self._slot_names)
+        check_converged(slots, self.backend)
+        begun = -(-self._run.steps // self._job.steps_per_sweep)
+        return Memory(self._memory.seed, self._memory.epochs + begun, slots)
+
+    def _dials(self, descent: Descent, n_rows: int, per_epoch: int, single: bool) -> Arrays:
+        """The state that only steers this call."""
+        dials: dict[str, Array] = {"seed": np.int64(self._memory.seed)}
+        dials["epoch"] = np.int64(self._memory.epochs)
+        if descent.rate is not None:
+            dials["rate"] = np.asarray(descent.rate, self._network.dtype)
+        if descent.schedule is not None:
+            dials["tick"] = np.float64(descent.epochs_into_schedule * per_epoch)
+            dials["ticks_per_epoch"] = np.float64(per_epoch)
+            dials["epochs"] = np.float64(descent.epochs_in_schedule)
+        if self._next_order and not single:
+            room = max(n_rows, min(MOST_ORDERS_AHEAD * n_rows, MOST_ROWS_AHEAD))
+            self._order = np.zeros((1 << (room - 1).bit_length(), 1), np.int64)
+            dials |= {"order": self._order, "order_begins": np.int64(0), "n_rows": np.int64(n_rows)}
+        return dials
+
+    def _queue_orders(self, epochs: int) -> int:
+        """Hand the run the orders of as many of these epochs as it has room for, and count them."""
+        if self._next_order is None:
+            return epochs
+        n_rows, queue = self._job.n_rows, self._order
+        epochs = min(epochs, MOST_ORDERS_AHEAD if queue is None else len(queue) // n_rows)
+        orders = [self._next_order() for _ in range(epochs)]
+        if queue is not None:
+            np.concatenate(orders, out=queue[: epochs * n_rows, 0])
+            self._run.assign(
+                self._moved({"order": queue, "order_begins": np.int64(len(self.losses))})
+            )
+        return epochs
+
+    def _moved(self, arrays: Arrays) -> Arrays:
+        return {name: self.backend.asarray(array) for name, array in arrays.items()}

@@ -1,0 +1,56 @@
+"""What a model remembers of its training, beside its parameters."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from xpmlp.arrays import Arrays
+from xpmlp.backend import Backend
+from xpmlp.maths.network import Network
+from xpmlp.maths.optimizers import Optimizer, slot_name
+from xpmlp.training.checks import is_finite
+
+
+class DivergenceError(FloatingPointError, ValueError):
+    """Training overflowed. The model is as it was before the call."""
+
+    def __str__(self) -> str:
+        return (
+            f"Training diverged: {self.args[0]}. The model is as it was before this call. "
+            "Lower the learning rate, or scale the inputs and targets to about ±1."
+        )
+
+
+@dataclass(frozen=True)
+class Memory:
+    seed: int
+    """With the counts of epochs and steps, it fixes the order of the rows and the dropout masks."""
+    epochs: int = 0
+    optimizer: Arrays = field(default_factory=dict)
+    """The count of steps, "t", and each parameter's slots."""
+
+    def to(self, backend: Backend) -> "Memory":
+        moved = {name: backend.asarray(array) for name, array in self.optimizer.items()}
+        return Memory(self.seed, self.epochs, moved)
+
+    def noise(self, backend: Backend) -> Arrays:
+        """What dropout's masks depend on."""
+        t = self.optimizer.get("t", np.int64(0))
+        return {"seed": backend.asarray(np.int64(self.seed)), "t": backend.asarray(t)}
+
+    def slots_for(self, network: Network, optimizer: Optimizer, backend: Backend) -> Arrays:
+        """An optimizer with other slots than the last one had starts afresh."""
+        slots = {slot_name(p, s): p for s in optimizer.slots for p in network.parameters}
+        kept = self.optimizer
+        if kept.keys() != {"t", *slots}:
+            zero = backend.asarray(np.zeros((), network.dtype))
+            kept = {name: backend.xp.broadcast_to(zero, p.shape) for name, p in slots.items()}
+            kept["t"] = np.int64(0)
+        return {name: backend.asarray(array) for name, array in kept.items()}
+
+
+def check_converged(state: Arrays, backend: Backend) -> None:
+    """The loss comes before the update, so it does not show an overflow in the last step."""
+    for name, value in state.items():
+        if not is_finite(value, backend):
+            raise DivergenceError(f"{name} is no longer finite")
