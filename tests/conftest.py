@@ -1,6 +1,7 @@
 """Fixtures that run a test on every backend."""
 
 import os
+import signal
 from pathlib import Path
 
 import array_api_strict
@@ -35,6 +36,12 @@ def _own_environment(tmp_path_factory):
         patch.delenv("XPMLP_BACKEND", raising=False)
         patch.setenv("XPMLP_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _hear_ctrl_c():
+    """A job that a shell starts in the background ignores it, and some tests send it."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
