@@ -26,7 +26,7 @@ def time_fit(library: str, settings: tuple, workload: Workload, epochs: int) -> 
     model.reset()
     began = perf_counter()
     model.fit(epochs)
-    return _finish(began)
+    return finish(began)
 
 
 def time_predict(library: str, settings: tuple, workload: Workload, rows: int, calls: int) -> float:
@@ -36,7 +36,7 @@ def time_predict(library: str, settings: tuple, workload: Workload, rows: int, c
     began = perf_counter()
     for _ in range(calls):
         model.predict(x)
-    return _finish(began)
+    return finish(began)
 
 
 def time_products(library: str, settings: tuple, workload: Workload, epochs: int) -> float:
@@ -51,7 +51,7 @@ def _model(library: str, settings: tuple, workload: Workload, shuffle: bool) -> 
     return module.Model(_problem(workload), shuffle, **dict(settings))
 
 
-def _finish(began: float) -> float:
+def finish(began: float) -> float:
     """The seconds since `began`. Then wait, so that no spinning thread slows the next contender."""
     seconds = perf_counter() - began
     for _ in range(50):

@@ -18,6 +18,7 @@ from xpmlp.maths.losses import LOSSES
 @pytest.fixture(autouse=True)
 def _nothing_said_yet():
     engines._say_once.cache_clear()
+    engines._cpu_engine.cache_clear()
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,20 @@ def test_a_new_activation_is_one_class_and_runs_compiled_with_its_own_constants(
 def test_a_formula_that_looks_at_values_runs_on_the_reference():
     pytest.importorskip("llvmlite")
     assert_falls_back(lambda **o: MLP([5, 7, 3], [Peeking(), "softmax"], **o), "value is not known")
+
+
+@pytest.mark.parametrize(
+    ("formula", "error"),
+    [(lambda z: z.clip(-1, 1), "AttributeError"), (lambda z: z / len(z), "TypeError")],
+)
+def test_a_formula_that_asks_more_of_an_array_than_a_symbol_can_do_falls_back(formula, error):
+    @dataclass(frozen=True)
+    class NumPyOnly(Tanh):
+        def forward(self, z, *, xp):
+            return formula(z)
+
+    pytest.importorskip("llvmlite")
+    assert_falls_back(lambda **o: MLP([5, 7, 3], [NumPyOnly(), "softmax"], **o), error)
 
 
 def test_another_library_runs_on_the_reference():

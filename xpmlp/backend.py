@@ -50,7 +50,7 @@ class Backend:
         """`array` on this backend. It is copied only if it must be."""
         xp = self.xp
         if xp is np:
-            return np.asarray(to_numpy(array), dtype)
+            return np.asarray(array if type(array) is np.ndarray else to_numpy(array), dtype)
         with self.active():
             if library_of(array).xp is xp:
                 array = compat.to_device(array, self.device)
@@ -101,7 +101,11 @@ def get_backend(backend: BackendChoice = "auto", like: Array = None) -> Backend:
 
 def library_of(array: Array) -> Backend:
     """The library and device that `array` belongs to. Lists and data frames count as NumPy's."""
-    if isinstance(array, np.ndarray | np.generic) or not compat.is_array_api_obj(array):
+    if (
+        array is None
+        or isinstance(array, (np.ndarray, np.generic))
+        or not compat.is_array_api_obj(array)
+    ):
         return NUMPY
     xp, device = compat.array_namespace(array), compat.device(array)
     if compat.is_cupy_array(array):
@@ -140,8 +144,8 @@ def _restore(name: str, module: str, device: Any) -> Backend:
 
 def _beside(array: Array) -> Backend:
     """The backend that can use `array` where it is."""
-    if not (compat.is_torch_array(array) or compat.is_jax_array(array)):
-        return library_of(array)
+    if (library := library_of(array)) is NUMPY or not library.name.startswith(("torch", "jax")):
+        return library
     card = _card_of(array)
     return NUMPY if card is None else _cupy(card)
 

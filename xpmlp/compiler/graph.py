@@ -16,6 +16,8 @@ class Size(Enum):
     BATCH = "batch"
     DATA = "data"
 
+    __hash__ = object.__hash__  # An Enum's own is written in Python, and every call uses it.
+
 
 BATCH = Size.BATCH
 Extent: TypeAlias = int | Size

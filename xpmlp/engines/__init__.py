@@ -3,6 +3,7 @@
 import os
 import platform
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
@@ -60,15 +61,21 @@ class Launcher:
             return CudaEngine(cupy, self.backend, self.precision)
         if self.backend.xp is not np:
             raise EngineError(f"there is no compiled engine for the {self.backend.name} backend")
-        if os.name != "posix" or platform.machine() not in ("x86_64", "aarch64", "arm64"):
-            raise EngineError("the CPU engine needs Linux or macOS, on x86-64 or ARM64")
-        try:
-            from xpmlp.engines.cpu.engine import CpuEngine
-            from xpmlp.engines.cpu.target import host_target
-        except (ImportError, OSError) as error:
-            reason = f"the CPU engine needs `pip install llvmlite`, which did not load ({error})"
-            raise EngineError(reason) from error
-        return CpuEngine(host_target(), self.n_threads or default_threads())
+        return _cpu_engine()(self.n_threads or default_threads())
+
+
+@cache
+def _cpu_engine() -> Callable[[int], Engine]:
+    if os.name != "posix" or platform.machine() not in ("x86_64", "aarch64", "arm64"):
+        raise EngineError("the CPU engine needs Linux or macOS, on x86-64 or ARM64")
+    try:
+        from xpmlp.engines.cpu.engine import CpuEngine
+    except (ImportError, OSError) as error:
+        reason = f"the CPU engine needs `pip install llvmlite`, which did not load ({error})"
+        raise EngineError(reason) from error
+    from xpmlp.engines.cpu import target
+
+    return lambda n_threads: CpuEngine(target.host_target(), n_threads)
 
 
 @cache

@@ -1,7 +1,7 @@
 """A job's arrays as the compiled engines see them: what goes in, and room for what comes out."""
 
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from xpmlp.arrays import Array, Arrays
@@ -16,9 +16,14 @@ def inputs_of(job: Job) -> tuple[Input, ...]:
     for name, x in job.data.items():
         if x.ndim != 2 or x.shape[0] != job.n_rows:
             raise ValueError(f"{name} has shape {x.shape}: not a matrix of {job.n_rows} rows.")
-        kind: Any = "sparse" if isinstance(x, SciPySparse) else "data"
-        inputs.append(Input(kind, name, (Size.DATA, x.shape[1]), dtype_for_kernels(x)))
-    return *inputs, *[Input("state", k, x.shape, name_of(x.dtype)) for k, x in job.state.items()]
+        kind = "sparse" if isinstance(x, SciPySparse) else "data"
+        inputs.append(_input(kind, name, (Size.DATA, x.shape[1]), x.dtype))
+    return *inputs, *[_input("state", k, x.shape, x.dtype) for k, x in job.state.items()]
+
+
+@lru_cache(maxsize=4096)
+def _input(kind: Any, name: str, shape: tuple[Any, ...], dtype: Any) -> Input:
+    return Input(kind, name, shape, dtype.name if kind == "state" else dtype_for_kernels(dtype))
 
 
 def arrays_of(job: Job) -> Arrays:
@@ -39,12 +44,12 @@ def data_leaves(inputs: tuple[Input, ...]) -> Iterator[tuple[str, int, str]]:
             yield name, shape[1], dtype
 
 
-def dtype_for_kernels(array: Array) -> str:
-    """The array's own dtype, unless it is a float that C has no portable type for."""
-    name = name_of(array.dtype)
-    if "float" in name and array.dtype.itemsize not in (4, 8):
-        return "float32" if array.dtype.itemsize < 4 else "float64"
-    return name
+@cache
+def dtype_for_kernels(dtype: Any) -> str:
+    """The same in the machine's byte order, unless C has no portable type for such a float."""
+    if "float" in dtype.name and dtype.itemsize not in (4, 8):
+        return "float32" if dtype.itemsize < 4 else "float64"
+    return str(dtype.name)
 
 
 def outputs(
@@ -55,8 +60,3 @@ def outputs(
         for store in stores
         if store.attr.kind == kind
     }
-
-
-@cache
-def name_of(dtype: Any) -> str:
-    return str(dtype.name)  # NumPy works this out afresh each time, in Python.

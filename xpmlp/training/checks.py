@@ -102,6 +102,10 @@ def parameters(
                 f"{label} has {len(values)} arrays. Give it {len(wanted)}, one a layer."
             )
         for i, (p, value) in enumerate(zip(wanted, values, strict=True)):
+            ready = backend is NUMPY and _is_small_and_tame(value) and value.shape == p.shape
+            if ready and value.dtype == network.dtype:
+                arrays[p.name] = value
+                continue
             array = _shaped(f"{label}[{i}]", value, p.shape, backend)
             if finite:
                 check_finite(f"{label}[{i}]", array, network.dtype, backend)
@@ -159,7 +163,11 @@ def check_finite(name: str, array: Array, dtype: str, backend: Backend) -> None:
 
 def _is_small_and_tame(array: Array) -> bool:
     """One call clears most small arrays. On large ones it would wake the threads of the BLAS."""
-    return type(array) is np.ndarray and array.size <= 2**13 and float(np.vdot(array, array)) < 1e38
+    if type(array) is not np.ndarray or array.size > 2**13:
+        return False
+    return array.dtype.kind in "biu" or (
+        array.dtype.kind == "f" and float(np.vdot(array, array)) < 1e38
+    )
 
 
 def _from_host(name: str, value: Array) -> Array:
@@ -193,8 +201,9 @@ def targets(network: Network, backend: Backend, y: Array, name: str, n_rows: int
             f"targets of shape ({n_rows}, {outputs}), or class labels to a softmax output."
         )
     low, high = network.loss.targets
-    cure = f"{type(network.loss).__name__} needs targets from {low:g} to {high:g}."
-    _check_range(name, y, low, high, cure, backend)
+    if (low, high) != (-math.inf, math.inf):
+        cure = f"{type(network.loss).__name__} needs targets from {low:g} to {high:g}."
+        _check_range(name, y, low, high, cure, backend)
     if isinstance(network.loss, CrossEntropy):
         with backend.active():
             sums = backend.xp.sum(backend.asarray(y, network.dtype), axis=1)

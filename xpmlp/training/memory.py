@@ -20,10 +20,10 @@ def check_training_fits(network: Network, n_slots: int, batch_size: int) -> None
     itemsize = np.dtype(network.dtype).itemsize
     # The state before the fit is kept in case it diverges, beside the run's and the result.
     state = 3 * (1 + n_slots) * network.size * itemsize
-    _check(state, f"Training {network.size:,} parameters", "Use narrower layers, or plain SGD.")
-    units = sum(network.sizes[1:])
-    needed = state + 2 * batch_size * units * itemsize
-    _check(needed, f"Training with batch_size={batch_size}", "Pass a smaller batch_size.")
+    needed = state + 2 * batch_size * sum(network.sizes[1:]) * itemsize
+    if needed > memory_bytes():
+        _check(state, f"Training {network.size:,} parameters", "Use narrower layers, or plain SGD.")
+        _check(needed, f"Training with batch_size={batch_size}", "Pass a smaller batch_size.")
 
 
 def _check(needed: int, what: str, cure: str) -> None:

@@ -102,8 +102,8 @@ class Session:
 
     def _dials(self, descent: Descent, n_rows: int, per_epoch: int, single: bool) -> Arrays:
         """The state that only steers this call."""
-        dials: dict[str, Array] = {"seed": np.int64(self._memory.seed)}
-        dials["epoch"] = np.int64(self._memory.epochs)
+        dials: dict[str, Array] = {"seed": np.asarray(self._memory.seed, "int64")}
+        dials["epoch"] = np.asarray(self._memory.epochs, "int64")
         if descent.rate is not None:
             dials["rate"] = np.asarray(descent.rate, self._network.dtype)
         if descent.schedule is not None:

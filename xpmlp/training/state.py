@@ -1,11 +1,12 @@
 """What a model remembers of its training, beside its parameters."""
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 
 from xpmlp.arrays import Arrays
-from xpmlp.backend import Backend
+from xpmlp.backend import Backend, library_of
 from xpmlp.maths.network import Network
 from xpmlp.maths.optimizers import Optimizer, slot_name
 from xpmlp.training.checks import is_finite
@@ -30,6 +31,8 @@ class Memory:
     """The count of steps, "t", and each parameter's slots."""
 
     def to(self, backend: Backend) -> "Memory":
+        if not self.optimizer or library_of(self.optimizer["t"]) is backend:
+            return self
         moved = {name: backend.asarray(array) for name, array in self.optimizer.items()}
         return Memory(self.seed, self.epochs, moved)
 
@@ -40,13 +43,17 @@ class Memory:
 
     def slots_for(self, network: Network, optimizer: Optimizer, backend: Backend) -> Arrays:
         """An optimizer with other slots than the last one had starts afresh."""
-        slots = {slot_name(p, s): p for s in optimizer.slots for p in network.parameters}
-        kept = self.optimizer
-        if kept.keys() != {"t", *slots}:
-            zero = backend.asarray(np.zeros((), network.dtype))
-            kept = {name: backend.xp.broadcast_to(zero, p.shape) for name, p in slots.items()}
-            kept["t"] = np.int64(0)
-        return {name: backend.asarray(array) for name, array in kept.items()}
+        slots = _slot_shapes(network, optimizer.slots)
+        if self.optimizer.keys() - {"t"} == slots.keys() and self.optimizer:
+            return self.to(backend).optimizer
+        zero = backend.asarray(np.zeros((), network.dtype))
+        zeros = {name: backend.xp.broadcast_to(zero, shape) for name, shape in slots.items()}
+        return {**zeros, "t": backend.asarray(np.int64(0))}
+
+
+@lru_cache
+def _slot_shapes(network: Network, slots: tuple[str, ...]) -> dict[str, tuple[int, ...]]:
+    return {slot_name(p, slot): p.shape for slot in slots for p in network.parameters}
 
 
 def check_converged(state: Arrays, backend: Backend) -> None:

@@ -80,5 +80,5 @@ class CpuRun:
 
 def _readable(array: Array) -> Array:
     """This copies only an array that is not contiguous, not aligned, or not of a C type."""
-    array = np.ascontiguousarray(array, dtype_for_kernels(array))
+    array = np.ascontiguousarray(array, dtype_for_kernels(array.dtype))
     return array if array.flags.aligned else array.copy()

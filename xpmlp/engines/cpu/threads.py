@@ -42,7 +42,7 @@ class Team:
         control, cost = self._space.control, self._built.cost
         control[Control.FIRST_STEP] = first = control[Control.STEPS_DONE]
         no_use_for_threads = self._built.n_shares == 1 and cost < SLOW_STEP
-        while left := int(first + steps - control[Control.STEPS_DONE]):
+        while left := first + steps - control[Control.STEPS_DONE]:
             control[Control.STOP] = 0
             if cost * left < WORTH_STARTING_THREADS or no_use_for_threads:
                 self._lead(left)

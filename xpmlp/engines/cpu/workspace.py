@@ -27,8 +27,8 @@ class Workspace:
         length = _round(Slot.OUTSIDE + len(layout.outside), WORDS_APART)
         words = allocate(8 * (head + n_shares * length)).view(np.int64)
         words[:] = 0
-        self.control, self.frames = words[:head], words[head:].reshape(n_shares, length)
-        self.control_address = address(self.control)
+        self.control, self.frames = words[:head].data, words[head:].reshape(n_shares, length)
+        self.control_address = address(words)
         self.frames[:, Slot.ARENA] = start = address(self.memory)
         self.frames[:, Slot.SCRATCH] = start + arena + scratch * np.arange(n_shares)
         for slot, value in {
@@ -71,5 +71,5 @@ def _round(size: int, unit: int) -> int:
 
 
 @cache
-def _sched_yield() -> int | None:
-    return ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value
+def _sched_yield() -> int:
+    return ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0

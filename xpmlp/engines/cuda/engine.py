@@ -35,7 +35,9 @@ class CudaEngine:
         cupy = self.cupy
         with self.backend.active():
             arrays = {name: self.backend.asarray(x) for name, x in arrays_of(job).items()}
-            data = {k: cupy.ascontiguousarray(x, dtype_for_kernels(x)) for k, x in arrays.items()}
+            data = {
+                k: cupy.ascontiguousarray(x, dtype_for_kernels(x.dtype)) for k, x in arrays.items()
+            }
             limit = _shared_limit(cupy, cupy.cuda.Device().id)
             built = build(job.program, inputs_of(job), job.batch_size, self.precision, limit)
             return CudaRun(self, job, data, built)
