@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils import assert_all_finite
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target, unique_labels
@@ -13,7 +14,7 @@ from sklearn.utils.multiclass import type_of_target, unique_labels
 from xpmlp.arrays import Array
 from xpmlp.backend import NUMPY
 from xpmlp.estimators.base import BaseMLP
-from xpmlp.estimators.inputs import check_y
+from xpmlp.estimators.inputs import check_y, like, on_host
 from xpmlp.maths.activations import Activation
 from xpmlp.training.weighting import ClassWeight, weigh_classes
 
@@ -32,29 +33,43 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     _: KW_ONLY
     class_weight: ClassWeight = None
     label_smoothing: float = 0.0
+    loss: ClassVar[str] = "log_loss"
 
     @available_if(BaseMLP._has_epochs)
     def partial_fit(
         self, X: Array, y: Array, sample_weight: Array = None, classes: Array = None
     ) -> Self:
         """Train for one epoch. The first call needs `classes`: all the labels there will be."""
+        classes = None if classes is None else on_host("classes", classes)
         return self._fit((X, y, sample_weight), None, incremental=True, classes=classes)
 
     def predict(self, X: Array) -> Array:
         """A label for each row, or for several labels a row, a matrix of 0 and 1."""
-        labels = self._decide(self._outputs(X))
+        return like(X, self._labels(X))
+
+    def predict_proba(self, X: Array) -> Array:
+        """Shape (rows, classes), in the order of `classes_`."""
+        return like(X, self._probabilities(X))
+
+    def predict_log_proba(self, X: Array) -> Array:
+        """The logarithm of `predict_proba`."""
+        with np.errstate(divide="ignore"):
+            return like(X, np.log(self._probabilities(X)))
+
+    def score(self, X: Array, y: Array, sample_weight: Array = None) -> float:
+        """The share of rows whose labels are all predicted."""
+        s = on_host("sample_weight", sample_weight)
+        return float(accuracy_score(on_host("y", y), self._labels(X), sample_weight=s))
+
+    def _labels(self, x: Array) -> Array:
+        labels = self._decide(self._outputs(x))
         if self._is_multilabel:
             return labels.astype(int)
         return self.classes_.take(labels[:, 0], mode="clip")  # One class still has one output.
 
-    def predict_proba(self, X: Array) -> Array:
-        """Shape (rows, classes), in the order of `classes_`."""
-        a = self._outputs(X)
+    def _probabilities(self, x: Array) -> Array:
+        a = self._outputs(x)
         return np.concatenate([1 - a, a], axis=1) if a.shape[1] == 1 else a
-
-    def predict_log_proba(self, X: Array) -> Array:
-        with np.errstate(divide="ignore"):
-            return np.log(self.predict_proba(X))
 
     @property
     def _is_multilabel(self) -> bool:
@@ -79,9 +94,14 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
                 "0 and 1 with a column for each label."
             )
         self.classes_: Array = unique_labels(classes if incremental and y.ndim == 1 else y)
+        if incremental and not np.array_equal(unique_labels(classes), self.classes_):
+            raise ValueError(
+                f"classes={classes} does not fit a y with a column for each label. "
+                f"Pass the numbers of the columns: {self.classes_}."
+            )
         several = y.ndim == 1 and len(self.classes_) > 2
-        self.n_outputs_: int = len(self.classes_) if several or y.ndim == 2 else 1
-        self.out_activation_: str = "softmax" if several else "logistic"
+        self.n_outputs_ = len(self.classes_) if several or y.ndim == 2 else 1
+        self.out_activation_ = "softmax" if several else "logistic"
 
     def _check_same_classes(self, given: Array, *, incremental: bool) -> None:
         if given is None or np.array_equal(given, self.classes_):

@@ -1,11 +1,65 @@
-"""Choosing the rows that early stopping holds out."""
+"""Validation rows: choosing those that early stopping holds out, and scoring them."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from sklearn.model_selection import train_test_split
 
-from xpmlp.arrays import Array
+from xpmlp.arrays import Array, Arrays
+from xpmlp.backend import NUMPY, Backend, to_numpy
+from xpmlp.engines import Launcher
+from xpmlp.estimators.inputs import placed
+from xpmlp.maths.network import Network
+from xpmlp.sparse import take_rows
+from xpmlp.training.predict import evaluate, predict
+from xpmlp.training.state import DivergenceError
+from xpmlp.training.weighting import mean_of_one
+
+
+class Validation:
+    """Scores parameters on `rows`. Higher is better, so with no `score` the loss is negated."""
+
+    def __init__(
+        self,
+        network: Network,
+        rows: Arrays,
+        launcher: Launcher,
+        score: Callable[[Array, Array, Array], float] | None,
+    ) -> None:
+        self._network, self._launcher, self._score = network, launcher, score
+        self._y, self._s = rows["y"], None
+        if (s := rows.get("sample_weight")) is not None:
+            if not s.any():
+                raise ValueError("Every validation row has a sample weight of 0. Drop such rows.")
+            self._s, rows = s[:, 0], {**rows, "sample_weight": mean_of_one(s, network.dtype, NUMPY)}
+        self._rows = placed(rows, launcher.backend)
+
+    def __call__(self, parameters: Arrays) -> float:
+        if not math.isfinite(figure := self._figure(parameters)):
+            raise DivergenceError(f"the validation score was {figure}")
+        return figure
+
+    def _figure(self, parameters: Arrays) -> float:
+        if self._score is None:
+            return -evaluate(self._network, parameters, self._rows, self._launcher)
+        a = to_numpy(predict(self._network, parameters, self._rows["x"], self._launcher))
+        with np.errstate(all="ignore"):  # An overflow is reported as divergence.
+            return self._score(a, self._y, self._s) if np.isfinite(a).all() else math.nan
+
+
+def hold_out(
+    data: Arrays, labels: Array, fraction: float, rng: np.random.RandomState, backend: Backend
+) -> tuple[Arrays, Arrays]:
+    """The data to train on, and the data to validate on. Only "x" is on `backend`."""
+
+    def part(rows: Array) -> Arrays:
+        with backend.active():
+            x = take_rows(data["x"], backend.asarray(rows), xp=backend.xp)
+        return {name: x if name == "x" else array[rows] for name, array in data.items()}
+
+    kept, held = split_rows(data["x"].shape[0], labels, fraction, rng)
+    return part(kept), part(held)
 
 
 def split_rows(
@@ -24,7 +78,8 @@ def split_rows(
         rows = train_test_split(
             np.arange(n_rows), test_size=fraction, stratify=labels, random_state=rng
         )
-        return rows[0], rows[1]
+        if labels is None or len(np.unique(labels[rows[0]])) == len(counts):
+            return rows[0], rows[1]
     return _every_few(np.asarray(labels), n_held, rng)
 
 

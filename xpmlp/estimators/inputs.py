@@ -1,40 +1,101 @@
-"""scikit-learn's checks on X and y, with a short way round for plain arrays.
+"""From the user's X, y and sample weights to the arrays that training reads.
 
-`validate_data` takes longer than a small prediction. Values are checked later, in `training`.
+scikit-learn's `validate_data` takes longer than a small prediction, so plain arrays go round it.
 """
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
-from xpmlp.arrays import Array
-from xpmlp.training.checks import ORDINARY
+from xpmlp.arrays import Array, Arrays
+from xpmlp.backend import NUMPY, Backend, library_of, to_numpy
+from xpmlp.maths.network import Network
+from xpmlp.sparse import Sparse
+from xpmlp.training import checks
 from xpmlp.training.sparse import compressed_rows, is_sparse
 
 
 def check_x(estimator: Any, x: Array, *, reset: bool = False) -> Array:
     """`reset` records the number and the names of the features. Otherwise they must match."""
-    plain = type(x) is np.ndarray and x.ndim == 2 and x.size and x.dtype in ORDINARY
     unnamed = not reset and not hasattr(estimator, "feature_names_in_")
-    if plain and unnamed and x.shape[1] == estimator.n_features_in_:
+    if unnamed and _is_plain(x) and x.shape[1:] == (estimator.n_features_in_,):
         return x
+    if library_of(x) is not NUMPY and x.ndim == 2 and 0 not in x.shape:  # It stays where it is.
+        return validate_data(estimator, x, reset=reset, skip_check_array=True)
     if is_sparse(x) and x.dtype.kind != "c":
         x = compressed_rows("X", x)  # Before scikit-learn converts it, trusting its indices.
-    if hasattr(x, "mask") and np.ma.is_masked(x):
-        raise ValueError("X has masked values. Fill them in or drop their rows.")
+    x = on_host("X", x)
     return validate_data(estimator, x, reset=reset, accept_sparse="csr", ensure_all_finite=False)
 
 
 def check_y(estimator: Any, y: Array, *, numeric: bool) -> Array:
-    """A vector, or a matrix of two or more columns."""
+    """A vector, or a matrix of two or more columns, on the host."""
     if y is None:
         name = type(estimator).__name__
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
-    if is_sparse(y):
-        y = compressed_rows("y", y).toarray()
-    if not (type(y) is np.ndarray and y.ndim in (1, 2) and y.size and y.dtype in ORDINARY):
+    if not (_is_plain(y) and y.ndim in (1, 2)):
+        y = compressed_rows("y", y).toarray() if is_sparse(y) else on_host("y", y)
         dtype = "numeric" if numeric else None
         y = check_array(y, dtype=dtype, ensure_2d=False, input_name="y", estimator=estimator)
         y = y.astype(float) if numeric and y.dtype == object else y
     return column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
+
+
+def on_host(name: str, value: Array) -> Array:
+    """As scikit-learn can read it. It would ignore a mask, and use the values under it."""
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked values. Fill them in or drop their rows.")
+    return value if library_of(value) is NUMPY else to_numpy(value)
+
+
+def like(x: Array, result: Array) -> Array:
+    """`result` as the kind of array that `x` is. Only NumPy has arrays of text."""
+    library = library_of(x)
+    return (
+        result if library is NUMPY or result.dtype.kind not in "biuf" else library.asarray(result)
+    )
+
+
+def is_float32(x: Array) -> bool:
+    if isinstance(x.dtype, np.dtype):  # In either byte order.
+        return x.dtype.char == "f"
+    return bool(x.dtype == library_of(x).xp.float32)
+
+
+def dataset(
+    network: Network, backend: Backend, x: Array, y: Array, s: Array, suffix: str
+) -> Arrays:
+    """Checked, with `x` on `backend` and the rest on the host."""
+    n_rows = x.shape[0]
+    data = {"x": checks.inputs(network, backend, x, f"X{suffix}")}
+    data["y"] = checks.targets(network, NUMPY, y, f"y{suffix}", n_rows)
+    if s is not None:
+        name = f"sample_weight{suffix}"
+        s = np.full(n_rows, s) if isinstance(s, Real) else on_host(name, s)
+        data["sample_weight"] = checks.sample_weights(NUMPY, s, name, n_rows)
+    return checks.contiguous(data)
+
+
+def for_training(network: Network, backend: Backend, data: Arrays, s: Array) -> Arrays:
+    """All on `backend`, with `s` as the weights of the rows."""
+    if s is not None:
+        checks.check_finite("sample_weight", s, network.dtype, NUMPY)
+        if not (s := s.astype(network.dtype)).any():
+            raise ValueError(
+                f"Every training row has a sample weight of 0 in {network.dtype}. "
+                "Drop such rows, or scale the weights to about 1."
+            )
+        data = {**data, "sample_weight": s}
+    return placed(data, backend)
+
+
+def placed(data: Arrays, backend: Backend) -> Arrays:
+    if backend is NUMPY:
+        return data
+    return {k: x if isinstance(x, Sparse) else backend.asarray(x) for k, x in data.items()}
+
+
+def _is_plain(x: Array) -> bool:
+    return type(x) is np.ndarray and x.size > 0 and x.dtype in checks.ORDINARY

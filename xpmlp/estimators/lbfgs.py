@@ -15,8 +15,32 @@ from xpmlp.engines import Launcher
 from xpmlp.engines.interface import Job
 from xpmlp.maths.network import Network
 from xpmlp.training.memory import check_training_fits
+from xpmlp.training.options import asks_to_stop
 from xpmlp.training.programs import Gradient
 from xpmlp.training.state import DivergenceError, check_converged
+
+
+def fit(model: Any, data: Arrays, launcher: Launcher) -> None:
+    """Train an estimator, and keep its fitted attributes up to date."""
+
+    def each_iteration(parameters: Arrays, loss: float) -> bool:
+        model._keep(parameters, model._memory)
+        model.n_iter_, model.loss_ = model.n_iter_ + 1, loss
+        if model.verbose:
+            print(f"Iteration {model.n_iter_}, loss = {loss:.8f}")
+        answers = [callback(model) for callback in model.callbacks or ()]
+        return any(map(asks_to_stop, answers))
+
+    model.n_iter_ = 0
+    parameters, model.loss_, model.n_iter_ = minimise(
+        model._network,
+        model._parameters(launcher.backend),
+        data,
+        launcher,
+        {"maxfun": model.max_fun, "maxiter": model.max_iter, "gtol": model.tol},
+        each_iteration if model.verbose or model.callbacks else None,
+    )
+    model._keep(parameters, model._memory)
 
 
 def minimise(

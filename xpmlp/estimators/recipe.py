@@ -26,8 +26,9 @@ SETTINGS = (
     *("hidden_layer_sizes", "activation", "solver", "alpha", "batch_size", "learning_rate"),
     *("learning_rate_init", "power_t", "max_iter", "shuffle", "tol", "warm_start", "momentum"),
     *("nesterovs_momentum", "early_stopping", "validation_fraction", "beta_1", "beta_2", "epsilon"),
-    *("n_iter_no_change", "max_fun", "dropout", "weight_decay", "schedule", "scoring"),
+    *("n_iter_no_change", "max_fun", "dropout", "weight_decay", "schedule", "scoring", "verbose"),
 )
+LISTS = list, np.ndarray
 
 
 @dataclass(frozen=True)
@@ -56,18 +57,9 @@ class Recipe:
 
 def recipe_of(estimator: Any, n_inputs: int, n_outputs: int, output: str, dtype: str) -> Recipe:
     """Recipes are remembered, because checking the settings takes as long as a `partial_fit`."""
-    values = tuple(
-        tuple(x) if isinstance(x, list | np.ndarray) else x
-        for x in map(vars(estimator).get, SETTINGS)
-    )
-    arguments = (
-        n_inputs,
-        n_outputs,
-        output,
-        dtype,
-        getattr(estimator, "label_smoothing", 0.0),
-        *values,
-    )
+    given = vars(estimator)
+    values = [tuple(x) if isinstance(x, LISTS) else x for x in map(given.get, SETTINGS)]
+    arguments = n_inputs, n_outputs, output, dtype, given.get("label_smoothing", 0.0), *values
     try:
         hash(arguments)
     except TypeError:
@@ -133,7 +125,8 @@ def _optimizer(given: dict[str, Any]) -> Optimizer | None:
         "lbfgs": None,
     }
     optimizer = look_up("solver", given["solver"], optimizers)
-    unused = [name for name in ("dropout", "weight_decay", "schedule") if np.any(given[name])]
+    unused = [name for name in ("dropout", "weight_decay") if np.any(given[name])]
+    unused += ["schedule"] if given["schedule"] is not None else []
     if optimizer is None and unused:
         raise ValueError(f'solver="lbfgs" cannot use {unused[0]}. Drop it, or use "adam" or "sgd".')
     return optimizer
@@ -153,5 +146,7 @@ def _check_plain_settings(given: dict[str, Any]) -> None:
     for name, special in ("batch_size", "auto"), ("n_iter_no_change", math.inf):
         if given[name] != special:
             count(name, given[name])
+    if not isinstance(given["verbose"], bool | np.bool):
+        count("verbose", given["verbose"], 0)
     if given["scoring"] is not None:
         look_up("scoring", given["scoring"], {"loss": None})

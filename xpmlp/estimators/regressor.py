@@ -10,7 +10,7 @@ from sklearn.utils.metaestimators import available_if
 
 from xpmlp.arrays import Array
 from xpmlp.estimators.base import BaseMLP
-from xpmlp.estimators.inputs import check_y
+from xpmlp.estimators.inputs import check_y, like, on_host
 from xpmlp.maths.activations import Activation
 from xpmlp.maths.settings import look_up
 
@@ -36,7 +36,12 @@ class MLPRegressor(RegressorMixin, BaseMLP):
     def predict(self, X: Array) -> Array:
         """Shape (rows,), or (rows, outputs) for several."""
         a = self._outputs(X)
-        return a[:, 0] if a.shape[1] == 1 else a
+        return like(X, a[:, 0] if a.shape[1] == 1 else a)
+
+    def score(self, X: Array, y: Array, sample_weight: Array = None) -> float:
+        """R², averaged over the outputs."""
+        s = on_host("sample_weight", sample_weight)
+        return self._score(self._outputs(X), on_host("y", y), s)
 
     def _check_y(self, y: Array) -> Array:
         return check_y(self, y, numeric=True)

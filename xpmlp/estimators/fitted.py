@@ -1,0 +1,84 @@
+"""An estimator's network and its arrays: keeping them, running them, and copying them."""
+
+import copy
+from types import ModuleType
+from typing import Any
+
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from xpmlp.arrays import Array, Arrays
+from xpmlp.backend import NUMPY, Backend, get_backend, library_of, to_numpy
+from xpmlp.engines import Launcher
+from xpmlp.estimators.inputs import check_x
+from xpmlp.estimators.parameters import Parameters
+from xpmlp.maths.network import Network
+from xpmlp.training import checks
+from xpmlp.training.options import check_launcher
+from xpmlp.training.predict import hidden_activations, predict
+from xpmlp.training.state import Memory
+
+
+class Fitted(Parameters, BaseEstimator):
+    _network: Network
+
+    def hidden_activations(self, X: Array) -> list[Array]:
+        """The output of each hidden layer, of shape (rows, width)."""
+        return [library_of(X).asarray(a) for a in hidden_activations(*self._ready_for(X))]
+
+    def _outputs(self, x: Array) -> Array:
+        return to_numpy(predict(*self._ready_for(x)))
+
+    def _ready_for(self, x: Array) -> tuple[Network, Arrays, Array, Launcher]:
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        launcher = self._launcher(x)
+        x = checks.inputs(self._network, launcher.backend, check_x(self, x), "X")
+        return self._network, self._parameters(launcher.backend), x, launcher
+
+    def _launcher(self, x: Array) -> Launcher:
+        backend, dtype = get_backend(self.backend, x), self._network.dtype
+        return check_launcher(backend, self.engine, self.n_threads, self.precision, dtype)
+
+    def _parameters(self, backend: Backend) -> Arrays:
+        """By name. Users may have changed them, so they are checked each time."""
+        lists = {"coefs_": self.coefs_, "intercepts_": self.intercepts_}
+        return checks.parameters(self._network, backend, lists)
+
+    def _keep(self, parameters: Arrays, memory: Memory) -> None:
+        """Fitted arrays are NumPy's whatever the backend, so a pickle opens anywhere."""
+        arrays = [to_numpy(parameters[p.name]) for p in self._network.parameters]
+        self.coefs_, self.intercepts_, self._memory = arrays[0::2], arrays[1::2], memory.to(NUMPY)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A module cannot be pickled or copied, and a pickle holds nothing of a GPU."""
+        state = dict(super().__getstate__())
+        if isinstance(self.backend, ModuleType | Backend):
+            backend = get_backend(self.backend)
+            state["backend"] = backend.name if backend.on_gpu else backend
+        return state
+
+    def __sklearn_clone__(self) -> Any:
+        return BaseEstimator.__sklearn_clone__(copy.copy(self))  # By way of `__getstate__`.
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_network")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+class Snapshot:
+    """An estimator as it is now. Training replaces its attributes, but for the two curves."""
+
+    def __init__(self, model: Fitted) -> None:
+        self._model, self._attributes = model, dict(vars(model))
+        curves = map(self._attributes.get, ("loss_curve_", "validation_scores_"))
+        self._curves = [(curve, len(curve)) for curve in curves if curve is not None]
+
+    def restore(self) -> None:
+        self._model.__dict__ = self._attributes
+        for curve, length in self._curves:
+            del curve[length:]
