@@ -181,6 +181,10 @@ class MLP:
         except DivergenceError:
             self.weights, self.biases, self._memory = before
             raise
+        except BaseException:  # A callback's own error, for one.
+            if watchers.patience and watchers.patience.best_parameters:
+                self._keep(watchers.patience.best_parameters, self._memory)
+            raise
         return history
 
     def predict(self, x: Array) -> Array:
