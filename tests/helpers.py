@@ -1,6 +1,7 @@
 """Small problems to test on, and comparisons that work on any backend and never let NaN pass."""
 
 import math
+import tracemalloc
 
 import numpy as np
 
@@ -114,3 +115,13 @@ def central_differences(function, array: np.ndarray, h=1e-6) -> np.ndarray:
         gradient[index] = (above - function()) / (2 * h)
         array[index] = value
     return gradient
+
+
+def peak_bytes(action):
+    action()  # Compiling allocates, once.
+    tracemalloc.start()
+    try:
+        action()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

@@ -77,3 +77,12 @@ def test_a_frozen_parameter_stays_put(backend):
 def test_a_numpy_scalar_as_a_setting_does_not_widen_float32(backend):
     w = moved(SGD(np.float64(0.1), np.float64(0.9)), GRADIENTS, backend, "float32")
     assert_close(w, moved(SGD(0.1, 0.9), GRADIENTS, backend, "float32"), 0.0)
+
+
+@pytest.mark.parametrize(
+    ("momentum", "nesterov", "expected"), [(0, False, 1.33), (0.5, False, 1.28), (0.5, True, 1.16)]
+)
+def test_sgd_decays_the_weight_and_not_its_velocity(momentum, nesterov, expected, backend):
+    # Each step keeps 0.9 of w, then takes off 0.1 and 0.2; 0.1 and 0.25; or 0.15 and 0.325.
+    optimizer, one = SGD(0.1, momentum, nesterov, weight_decay=1.0), np.ones((1, 1))
+    assert_close(moved(optimizer, [one, 2 * one], backend, start=2 * one), expected * one, 1e-15)

@@ -118,6 +118,44 @@ def test_a_resumed_fit_gives_the_same_bits_even_through_a_pickle(optimizer, wher
     assert_same_bits([losses, *parameters(parts)], [expected, *parameters(whole)])
 
 
+def regularised(place, dtype="float32", **options):
+    """A network with dropout and label smoothing."""
+    options |= {"dropout": [0.2, 0.6], "label_smoothing": 0.1, "dtype": dtype, "seed": 0}
+    return with_biases(MLP([5, 7, 18, 3], ["gelu", "tanh", "softmax"], **options, **place))
+
+
+@pytest.mark.parametrize("is_sparse", [False, True], ids=["dense", "sparse"])
+@pytest.mark.parametrize(
+    ("dtype", "tolerance", "epochs", "batch_size"),
+    [*((*limits, 1, None) for limits in ONE_STEP), ("float64", 1e-8, 50, 6)],
+)
+def test_all_the_training_options_at_once_match_the_numpy_reference(
+    dtype, tolerance, epochs, batch_size, is_sparse, elsewhere
+):
+    x, y = problem()
+    x = pytest.importorskip("scipy.sparse").csr_array(x * (x > 0)) if is_sparse else x
+    options = {"optimizer": SGD(0.1, 0.9, weight_decay=0.1), "schedule": "one_cycle"}
+    options |= {"class_weight": "balanced", "sample_weight": row_weights()}
+
+    def result(place):
+        net = regularised(place, dtype, l2=0.01)
+        losses = fit(net, x, y, epochs=epochs, batch_size=batch_size, **options)
+        return [losses, *parameters(net), net.predict(x), *net.hidden_activations(x)]
+
+    assert_all_close(result(elsewhere), result(REFERENCE), tolerance)
+
+
+@pytest.mark.parametrize("optimizer", [Adam(0.01), SGD(0.1)], ids=["adam", "no slots"])
+def test_dropout_resumes_with_the_same_bits_even_through_a_pickle(optimizer, where):
+    whole, parts = regularised(where), regularised(where)
+    fit(whole, *problem(), optimizer=optimizer, epochs=4, batch_size=8)
+    for epochs in 1, 3:
+        parts = pickle.loads(pickle.dumps(parts))
+        fit(parts, *problem(), optimizer=optimizer, epochs=epochs, batch_size=8)
+
+    assert_same_bits(parameters(parts), parameters(whole))
+
+
 @pytest.mark.parametrize("batch_size", [128, None])
 def test_the_number_of_threads_changes_no_bit(batch_size):
     pytest.importorskip("llvmlite")

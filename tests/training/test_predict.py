@@ -3,8 +3,15 @@
 import numpy as np
 import pytest
 
-from tests.helpers import assert_close, classifier, problem, with_biases
-from xpmlp import SGD
+from tests.helpers import (
+    assert_all_close,
+    assert_close,
+    classifier,
+    parameters,
+    problem,
+    with_biases,
+)
+from xpmlp import MLP, SGD
 from xpmlp.training import predict
 
 
@@ -23,3 +30,16 @@ def test_batches_join_up_into_the_whole(rows, where, monkeypatch):
 def test_no_rows_give_no_predictions(where):
     net, x = classifier(**where), np.empty((0, 5))
     assert (net.predict(x).shape, net.classify(x).shape) == ((0, 3), (0,))
+
+
+@pytest.mark.parametrize("rows", [22, 0])
+def test_hidden_activations_are_those_worked_by_hand(rows, where):
+    net = MLP([5, 7, 4, 4, 3], ["tanh", "relu", "identity", "softmax"], seed=0, **where)
+    x, (w0, w1, w2, _, b0, b1, b2, _) = problem()[0][:rows], parameters(with_biases(net))
+    first = np.tanh(x @ w0 + b0)
+    second = np.maximum(first @ w1 + b1, 0)
+    assert_all_close(net.hidden_activations(x), [first, second, second @ w2 + b2], 1e-5)
+
+
+def test_a_network_with_no_hidden_layer_has_no_hidden_activations(where):
+    assert MLP([5, 3], **where).hidden_activations(problem()[0]) == []
