@@ -94,6 +94,18 @@ def test_a_folder_that_cannot_be_made_breaks_nothing(folder, start_afresh):
     assert_same_bits([second], [first])
 
 
+def test_a_user_with_no_home_still_compiles(start_afresh, monkeypatch):
+    def no_home(name):
+        raise RuntimeError("Could not determine home directory.")
+
+    expected, _ = start_afresh()
+    monkeypatch.delenv("XPMLP_CACHE_DIR")
+    monkeypatch.setattr(cache.platformdirs, "user_cache_dir", no_home)
+    result, compiled = start_afresh()
+    assert compiled > 0
+    assert_same_bits([result], [expected])
+
+
 def test_a_full_disk_breaks_nothing_and_leaves_no_scraps(folder, start_afresh):
     resource = pytest.importorskip("resource")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)

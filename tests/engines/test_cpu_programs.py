@@ -7,7 +7,10 @@ import pytest
 
 from tests.engines.jobs import run
 from tests.helpers import assert_close, problem
-from xpmlp import SGD
+from xpmlp import SGD, EngineError
+from xpmlp.backend import NUMPY
+from xpmlp.engines import Launcher
+from xpmlp.engines.interface import Job
 from xpmlp.maths.activations import Identity, Tanh
 from xpmlp.maths.layers import Activate, Backward, Dense, Forward, Layer, Parameter, Sequential
 from xpmlp.maths.losses import SquaredError
@@ -46,6 +49,15 @@ PROGRAMS = {
     "a vector as a column": lambda xp, x, w, v: {"w": w * v[:, None] + xp.reshape(v, (1, -1))},
     "old state in a result": lambda xp, x, w, v: {"v": v + 1, "r": x * v, "log": xp.sum(v)},
     "a vector of results": lambda xp, x, w, v: {"r": xp.mean(x - xp.mean(x, axis=0), axis=1)},
+    "rows counted from the end": lambda xp, x, w, v: {
+        "r": xp.take(w, xp.astype(xp.abs(xp.sum(x, axis=1)), xp.int32) % 19 - 19, axis=0),
+    },
+    "entries of a vector, with no axis": lambda xp, x, w, v: {
+        "r": xp.take(v, xp.astype(xp.abs(xp.sum(x, axis=1)), xp.int32) % 38 - 19),
+    },
+    "a float power of bytes": lambda xp, x, w, v: {
+        "r": xp.astype(xp.abs(50 * x), xp.uint8) ** 2.0 + xp.astype(xp.abs(x), xp.uint8) ** 3.0,
+    },
     "rows of the state": lambda xp, x, w, v: {
         "r": xp.take(w, xp.astype(xp.abs(xp.sum(x, axis=1)), xp.int32) % 19, axis=0),
         "w": w + 1,
@@ -75,6 +87,30 @@ def test_an_index_out_of_range_reads_the_last_row():
         return {"r": xp.take(values["x"], 10**12 * (2 * batch.positions - 45), axis=0)}
 
     assert (run(program, {"x": X}, engine="compiled")["r"] == X[-1]).all()
+
+
+def test_take_from_a_matrix_with_no_axis_is_not_taken_for_rows():
+    def program(values, batch, *, xp):
+        return {"r": xp.take(values["x"], batch.positions)}
+
+    with pytest.raises(EngineError, match="axis=0"):
+        run(program, {"x": X}, engine="compiled")
+
+
+def test_assigned_state_is_used_by_the_next_step_and_the_rest_is_kept():
+    def program(values, batch, *, xp):
+        return {"w": values["w"] + values["v"], "v": 2 * values["v"]}
+
+    job = Job(program, {"x": X}, {"w": W, "v": V}, 45, 45)
+    started, _ = Launcher(NUMPY, "compiled").start(job)
+    started.advance(1)
+    earlier = started.state(["v"])
+    started.assign({"v": V[::-1]})
+    started.advance(2)
+
+    assert earlier.keys() == {"v"}
+    assert_close(earlier["v"], 2 * V, 0)
+    assert_close(started.state()["w"], W + V + 3 * V[::-1], 1e-15)
 
 
 @dataclass(frozen=True)

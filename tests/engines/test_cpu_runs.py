@@ -3,30 +3,20 @@
 import os
 import signal
 import threading
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from tests.engines.jobs import apply, run
-from tests.helpers import assert_same_bits, classifier, parameters, problem
+from tests.helpers import assert_same_bits, classifier, parameters, peak_bytes, problem
 from xpmlp import MLP, SGD, Adam
 from xpmlp.backend import NUMPY
+from xpmlp.compiler.plan import make_plan
 from xpmlp.engines import Launcher
-from xpmlp.engines.cpu import jit, threads
+from xpmlp.engines.cpu import build, jit, threads
 from xpmlp.engines.interface import Job
 from xpmlp.maths.activations import LeakyReLU
-
-
-def peak_bytes(action):
-    action()  # Compiling allocates, once.
-    tracemalloc.start()
-    try:
-        action()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("batch_size", [None, 64])
@@ -123,6 +113,27 @@ def test_ctrl_c_gives_up_a_long_step_and_leaves_the_state_whole():
 
     assert started.steps == 0
     assert (started.state()["v"] == 1).all()
+
+
+@pytest.mark.parametrize(("width", "n_rows", "last"), [(64, 256, True), (4096, 3000, False)])
+def test_long_products_stay_out_of_the_last_phase_which_ctrl_c_cannot_stop(
+    width, n_rows, last, monkeypatch
+):
+    class Planned(Exception):
+        pass
+
+    def stop_at_the_plan(stores):
+        raise Planned(make_plan(stores))
+
+    monkeypatch.setattr(build, "make_plan", stop_at_the_plan)
+    monkeypatch.setattr(build, "split_sums", lambda stores, *_: stores)  # It moves small ones.
+    net = MLP([width] * 3, init="small_normal", seed=0, engine="compiled")
+    x = np.zeros((n_rows, width), np.uint8)
+    with pytest.raises(Planned) as planned:
+        net.fit(x, x, optimizer=SGD(0.123), batch_size=None)
+
+    last_phase = planned.value.args[0].phases[-1]
+    assert any(node.op == "outer" for stage in last_phase for node in stage.nodes) == last
 
 
 @pytest.mark.parametrize("data", [np.ones((9, 3)), np.ones(10)])
