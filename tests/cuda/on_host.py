@@ -15,10 +15,13 @@ from tests.engines.test_cpu_networks import Experiment, assert_matches_reference
 from tests.engines.test_cpu_programs import (  # noqa: F401
     test_a_program_gives_what_it_does_on_the_reference_engine,
     test_an_index_out_of_range_reads_the_last_row,
+    test_assigned_state_is_used_by_the_next_step_and_the_rest_is_kept,
     test_new_layers_compile_with_no_change_to_the_compiler,
     test_two_states_can_swap,
 )
+from tests.engines.test_cpu_sparse import thinned, with_sparse_input
 from tests.helpers import assert_same_bits, classifier, parameters, problem, relative_error
+from tests.training.test_session import assert_follows_a_plain_loop
 from xpmlp import MLP, SGD, Adam
 from xpmlp.backend import NUMPY
 from xpmlp.compiler.graph import ELEMENTWISE
@@ -26,6 +29,7 @@ from xpmlp.engines import Launcher
 from xpmlp.engines.cuda import build, cublaslt, engine, layout, methods
 from xpmlp.engines.cuda.operations import OPERATIONS
 from xpmlp.engines.interface import Job
+from xpmlp.maths.schedules import StepDecay, WarmUp
 
 GUARD = 256
 
@@ -147,6 +151,44 @@ def test_200_steps_match_the_reference_and_a_resumed_fit_every_bit(builds, monke
     assert builds[0].resident == resident
     assert max(map(relative_error, parameters(whole), parameters(reference))) < 1e-8
     assert_same_bits(parameters(resumed), parameters(whole))
+
+
+@pytest.mark.parametrize(
+    ("sizes", "filled", "dtype"), [([300, 9, 2], 0.05, "float32"), ([1, 1], 0.0, "float64")]
+)
+def test_sparse_products_match_the_reference(card, sizes, filled, dtype):
+    experiment = thinned(sizes, 45, filled, 20, Adam(eps=0.01), dtype=dtype)
+    assert_right_in_either_order(card, with_sparse_input(experiment))
+
+
+@pytest.mark.parametrize("resident", [True, False])
+def test_dropout_smoothing_and_a_schedule_match_the_reference(card, builds, monkeypatch, resident):
+    monkeypatch.setattr(build, "is_small", lambda *_: resident)
+    model = {"dtype": "float64", "dropout": 0.6, "label_smoothing": 0.1}
+    fit = {"optimizer": SGD(0.1, 0.9, weight_decay=0.1), "epochs": 3, "batch_size": 8}
+    fit["schedule"] = "one_cycle" if resident else WarmUp(1, StepDecay(1, 0.5))
+    experiment = Experiment([5, 7, 3], ["tanh", "softmax"], model, *problem(), fit)
+
+    assert_right_in_either_order(card, experiment)
+    assert builds[0].resident == resident
+
+
+@pytest.mark.parametrize("resident", [True, False])
+def test_given_orders_weight_sums_and_a_new_rate_follow_a_plain_loop(builds, monkeypatch, resident):
+    monkeypatch.setattr(build, "is_small", lambda *_: resident)
+    assert_follows_a_plain_loop(Launcher(NUMPY, "compiled"))
+    assert builds[0].resident == resident
+
+
+def test_a_thread_that_takes_several_cells_at_once_takes_each_once(builds):
+    def program(values, batch, *, xp):
+        return {"w": 2 * values["w"] + 1, "r": 3 * batch.rows_of(values["w0"])}
+
+    w = np.arange(5.0 * 1301).reshape(5, 1301)
+    results = run(program, {"w0": w}, {"w": w}, engine="compiled", batch_size=3)
+
+    assert "base + u * THREADS" in builds[0].source.text
+    assert_same_bits([results["w"], results["r"]], [4 * w + 3, 3 * w])
 
 
 def test_many_steps_go_in_one_graph_on_the_current_stream_with_no_wait_between(card, monkeypatch):

@@ -6,14 +6,18 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 
+import xpmlp
 from benchmarks.workloads import GPU
-from xpmlp import SGD, Adam
+from tests.helpers import problem, row_weights
+from xpmlp import MLP, SGD, Adam
+from xpmlp.engines import Launcher
 from xpmlp.engines.cuda.build import build
 from xpmlp.engines.cuda.engine import OPTIONS
 from xpmlp.engines.cuda.source import Launch
 from xpmlp.engines.interface import Job
 from xpmlp.engines.signature import inputs_of
 from xpmlp.maths.optimizers import slot_name
+from xpmlp.maths.schedules import WarmUp
 from xpmlp.training.architecture import build_network
 from xpmlp.training.programs import Predict, Train
 
@@ -66,7 +70,9 @@ def assert_compiles_with_no_spills(nvrtc, card, source):
     spills = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", log)
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log
     assert len(spills) > len(launches), log
-    assert set(spills) == {("0", "0")}, log
+    # CUDA's own float64 cosine has a frame, which it uses only for huge angles.
+    allowed = {("40", "0")} if "trig_reduction_slowpathd" in log else set()
+    assert set(spills) - allowed == {("0", "0")}, log
     assert max(launch.shared_bytes for launch in launches) <= SHARED_LIMITS[card]
 
 
@@ -82,6 +88,51 @@ def test_training_compiles_with_no_spills(nvrtc, name, card):
 )
 def test_other_precisions_and_prediction_compile_with_no_spills(nvrtc, name, options):
     assert_compiles_with_no_spills(nvrtc, "sm_90", built(name, **options).source)
+
+
+class Built(Exception):
+    """Carries a build out of the fit that asked for it."""
+
+
+class BuildOnly:
+    def start(self, job):
+        limit = SHARED_LIMITS["sm_90"]
+        raise Built(build(job.program, inputs_of(job), job.batch_size, None, limit))
+
+
+def fit_with_sparse_input(x, y):
+    x = pytest.importorskip("scipy.sparse").csr_array(x)
+    MLP([300, 100, 3], loss="cross_entropy", engine="compiled").fit(x, y, batch_size=200)
+
+
+def fit_with_dropout(x, y, schedule="one_cycle"):
+    options = {"loss": "cross_entropy", "dropout": 0.5, "label_smoothing": 0.1}
+    MLP([300, 100, 3], **options, engine="compiled").fit(x, y, batch_size=200, schedule=schedule)
+
+
+def fit_with_a_nested_schedule(x, y):
+    fit_with_dropout(x, y, WarmUp(then="step"))
+
+
+def fit_with_given_orders_and_weight_sums(x, y):
+    pytest.importorskip("sklearn")
+    xpmlp.MLPClassifier(engine="compiled").fit(x, y, sample_weight=row_weights(len(x)))
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        fit_with_sparse_input,
+        fit_with_dropout,
+        fit_with_a_nested_schedule,
+        fit_with_given_orders_and_weight_sums,
+    ],
+)
+def test_each_training_option_compiles_with_no_spills(nvrtc, monkeypatch, fit):
+    monkeypatch.setattr(Launcher, "_compiled", lambda _: BuildOnly())
+    with pytest.raises(Built) as stopped:
+        fit(*problem("labels", 500, 300))
+    assert_compiles_with_no_spills(nvrtc, "sm_90", stopped.value.args[0].source)
 
 
 @pytest.mark.parametrize(
