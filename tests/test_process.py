@@ -21,7 +21,6 @@ pytest.importorskip("llvmlite")
 pytest.importorskip("sklearn")
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="asks Linux about the process")
-KEEPS_DENORMALS = pytest.mark.xfail(strict=True, reason="the reference engine does not flush them")
 
 X, Y = problem("labels", 400, 200, 3)
 
@@ -122,7 +121,7 @@ def test_hundreds_of_fits_leak_no_memory_threads_or_files(fitted):
 
 
 @pytest.mark.parametrize("optimizer", [Adam(0.01, 0.9, 0.9), SGD(0.1, 0.9)], ids=["adam", "sgd"])
-@pytest.mark.parametrize("engine", ["compiled", pytest.param("reference", marks=KEEPS_DENORMALS)])
+@pytest.mark.parametrize("engine", ["compiled", "reference"])
 def test_optimizer_state_decays_to_zero_and_not_to_denormals(optimizer, engine):
     (x, y), net = problem("reals"), MLP([5, 3], seed=0, engine=engine)
     net.fit(x, y, optimizer=optimizer, epochs=1)

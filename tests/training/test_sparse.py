@@ -96,9 +96,8 @@ def test_no_rows_give_no_predictions(where):
         ("csc", "indptr", 2, 10**6),
         ("coo", "row", 0, 22),
         ("coo", "col", 0, -1),
-        pytest.param(
-            "lil", "rows", 0, [1], marks=pytest.mark.xfail(strict=True, reason="unchecked")
-        ),
+        ("lil", "rows", 0, [1]),
+        ("lil", "data", 0, [1.0]),
     ],
 )
 def test_a_damaged_matrix_is_refused(name, part, index, value):

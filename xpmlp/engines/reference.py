@@ -11,6 +11,8 @@ from xpmlp.backend import Backend, to_numpy
 from xpmlp.engines.interface import Job
 from xpmlp.sparse import Sparse
 
+STEPS_BETWEEN_FLUSHES = 64
+
 
 @dataclass(frozen=True)
 class ReferenceEngine:
@@ -86,5 +88,14 @@ class ReferenceRun:
         for name, value in others.items():
             if value.ndim:
                 self._results[name][index] = value
+        if steps % STEPS_BETWEEN_FLUSHES == 0:
+            outputs |= {name: self._flushed(outputs[name]) for name in state if name in outputs}
         self._progress = steps + 1, {name: outputs.get(name, old) for name, old in state.items()}
         return {name: value for name, value in others.items() if not value.ndim}
+
+    def _flushed(self, x: Array) -> Array:
+        """A decaying average would end on a denormal, and stay there, slowing every step."""
+        xp = self._backend.xp
+        if not xp.isdtype(x.dtype, "real floating"):
+            return x
+        return xp.where(xp.abs(x) < xp.finfo(x.dtype).smallest_normal, 0.0, x)

@@ -26,6 +26,10 @@ def compressed_rows(name: str, matrix: Any) -> Any:
         # Building it again from its parts checks them, and forgets what it claims of their order.
         if matrix.format == "coo":
             matrix = sparse.coo_array((matrix.data, (matrix.row, matrix.col)), matrix.shape)
+        if matrix.format == "lil":  # SciPy's conversion trusts these lengths.
+            lengths = [*map(len, matrix.rows)]
+            if len(lengths) != matrix.shape[0] or lengths != [*map(len, matrix.data)]:
+                raise ValueError("each row must have as many values as columns")
         if matrix.format not in ("csr", "csc", "bsr"):
             matrix = matrix.tocsr()
         matrix = type(matrix)((matrix.data, matrix.indices, matrix.indptr), matrix.shape)
