@@ -19,6 +19,7 @@ HEADS = [
     ("softmax", "squared_error", "labels"),
     ("tanh", "absolute_error", "reals"),
     ("identity", "huber", "reals"),
+    ("identity", "quantile", "reals"),
     ("exp", "poisson", "counts"),
     ("softplus", "poisson", "counts"),
 ]

@@ -1,15 +1,19 @@
 """Multilayer perceptrons with hand-derived backprop, written once and compiled."""
 
 from importlib import import_module
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from xpmlp.backend import Backend, BackendError, get_backend
 from xpmlp.engines import EngineError, EngineWarning
+from xpmlp.gradients import GradientError, check_gradients
+from xpmlp.loading import load
 from xpmlp.maths import activations, losses, schedules
-from xpmlp.maths.optimizers import SGD, Adam, AdamW
+from xpmlp.maths.activations import Activation
+from xpmlp.maths.losses import Loss
+from xpmlp.maths.optimizers import SGD, Adam, AdamW, Optimizer, RMSprop
+from xpmlp.maths.schedules import Schedule
 from xpmlp.model import MLP
-from xpmlp.training.fit import History
+from xpmlp.training.history import History
 from xpmlp.training.inspection import Cache, Step
 from xpmlp.training.state import DivergenceError
 
@@ -20,6 +24,7 @@ if TYPE_CHECKING:
 __all__ = [
     "MLP",
     "SGD",
+    "Activation",
     "Adam",
     "AdamW",
     "Backend",
@@ -28,10 +33,17 @@ __all__ = [
     "DivergenceError",
     "EngineError",
     "EngineWarning",
+    "GradientError",
     "History",
+    "Loss",
+    "Optimizer",
+    "RMSprop",
+    "Schedule",
     "Step",
     "activations",
+    "check_gradients",
     "get_backend",
+    "load",
     "losses",
     "schedules",
 ]
@@ -41,9 +53,4 @@ def __getattr__(name: str) -> Any:
     """The estimators are loaded when asked for: scikit-learn takes ten times as long as xpmlp."""
     if name not in ("MLPClassifier", "MLPRegressor"):
         raise AttributeError(f"module 'xpmlp' has no attribute {name!r}")
-    if find_spec("sklearn") is None:
-        raise ImportError(
-            f"xpmlp.{name} needs scikit-learn. In xpmlp's source folder, run "
-            '`pip install ".[sklearn]"`.'
-        )
     return getattr(import_module("xpmlp.estimators"), name)

@@ -15,10 +15,10 @@ from xpmlp.engines.cuda.build import build
 from xpmlp.engines.cuda.engine import OPTIONS
 from xpmlp.engines.cuda.source import Launch
 from xpmlp.engines.interface import Job
-from xpmlp.engines.signature import inputs_of
+from xpmlp.engines.signature import graph_of
 from xpmlp.maths.optimizers import slot_name
 from xpmlp.maths.schedules import WarmUp
-from xpmlp.training.architecture import build_network
+from xpmlp.training.architecture import Architecture
 from xpmlp.training.programs import Predict, Train
 
 SHARED_LIMITS = {"sm_75": 64 * 2**10, "sm_80": 163 * 2**10, "sm_90": 227 * 2**10}
@@ -42,7 +42,7 @@ def built(name, card="sm_90", dtype="float32", precision=None, training=True):
         return np.broadcast_to(np.zeros((), dtype), shape)
 
     workload = WORKLOADS[name]
-    network = build_network(workload.sizes, None, "cross_entropy", None, 0, 1, dtype)
+    network = Architecture(workload.sizes, loss="cross_entropy", dtype=dtype).network()
     optimizer = Adam() if workload.adam else SGD()
     data = {"x": like(workload.rows, workload.sizes[0]), "y": like(workload.rows, 1, dtype="int32")}
     state = {name: like(dtype="int64") for name in ("t", "seed", "epoch")}
@@ -51,9 +51,9 @@ def built(name, card="sm_90", dtype="float32", precision=None, training=True):
             [p.name, *(slot_name(p, s) for s in optimizer.slots)], like(*p.shape)
         )
     shuffled = workload.rows if workload.steps > 1 else None
-    program = Train(network, optimizer, shuffled) if training else Predict(network)
+    program = Train(network, optimizer, shuffled, accuracy=True) if training else Predict(network)
     job = Job(program, data, state, workload.rows, workload.batch_size)
-    return build(program, inputs_of(job), job.batch_size, precision, SHARED_LIMITS[card])
+    return build(graph_of(job), job.batch_size, precision, SHARED_LIMITS[card])
 
 
 def assert_compiles_with_no_spills(nvrtc, card, source):
@@ -97,7 +97,7 @@ class Built(Exception):
 class BuildOnly:
     def start(self, job):
         limit = SHARED_LIMITS["sm_90"]
-        raise Built(build(job.program, inputs_of(job), job.batch_size, None, limit))
+        raise Built(build(job.graph_of(job), job.batch_size, None, limit))
 
 
 def fit_with_sparse_input(x, y):

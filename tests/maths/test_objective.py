@@ -18,7 +18,7 @@ from tests.helpers import (
 from xpmlp import MLP, SGD
 from xpmlp.engines import Launcher
 from xpmlp.engines.interface import Job
-from xpmlp.training.architecture import build_network
+from xpmlp.training.architecture import Architecture
 from xpmlp.training.programs import Gradient
 
 
@@ -60,7 +60,7 @@ def test_smoothing_needs_a_share_and_a_cross_entropy(output, amount):
 def by_weight(values, data, where):
     """The loss and gradients of a linear regression with an L2 of 0.5."""
     sizes, backend = values["weights[0]"].shape, where["backend"]
-    network = replace(build_network(sizes, None, None, None, 0.5, 1, "float64"), by_weight=True)
+    network = replace(Architecture(sizes, l2=0.5, dtype="float64").network(), by_weight=True)
     values = values | {f"d{name}": 0 * value for name, value in values.items()}
     data, state = ({k: backend.asarray(v) for k, v in part.items()} for part in (data, values))
     n_rows = data["x"].shape[0]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.helpers import REFERENCE, assert_all_close, assert_close, parameters, problem
-from xpmlp import MLP, SGD
+from xpmlp import MLP
 from xpmlp.maths.activations import ACTIVATIONS, Activation
 from xpmlp.maths.losses import LOSSES, Loss
 from xpmlp.maths.optimizers import Optimizer
@@ -120,8 +120,8 @@ def test_a_users_own_activation_loss_and_optimizer_run_everywhere(elsewhere):
     assert_all_close(*map(parameters, nets), 1e-8)
 
 
-def test_a_formula_that_could_change_after_it_is_compiled_is_refused():
-    with pytest.raises(TypeError, match=r"activations\[0\] is a Loose.*frozen=True"):
-        MLP([5, 3], [type("Loose", (Softsign,), {})()])
-    with pytest.raises(TypeError, match=r"optimizer is a Loose.*frozen=True"):
-        MLP([5, 3]).fit(*problem("reals"), optimizer=type("Loose", (SGD,), {})())
+def test_a_formula_passed_as_its_class_is_refused_with_the_cure():
+    with pytest.raises(
+        ValueError, match=r"activations\[0\]=Softsign is a class. Pass Softsign\(\)"
+    ):
+        MLP([5, 3], [Softsign])

@@ -24,7 +24,7 @@ def drive(seconds_per_step, sweeps, monkeypatch):
     run = SteadyRun(seconds_per_step)
     monkeypatch.setattr(pacing, "perf_counter", lambda: run.steps * seconds_per_step)
     pacer = pacing.Pacer(Job(None, {}, {}, n_rows=10, batch_size=4), run)
-    return run, [loss for _, losses in pacer.losses(sweeps) for loss in losses]
+    return run, [loss for _, means in pacer.means(sweeps) for loss in means["loss"]]
 
 
 @pytest.mark.parametrize("seconds_per_step", [1e-4, 3e-3, 0.04])

@@ -8,7 +8,7 @@ import pytest
 from tests.helpers import assert_all_close, problem, row_weights
 from xpmlp import SGD
 from xpmlp.engines import Launcher
-from xpmlp.training.architecture import build_network
+from xpmlp.training.architecture import Architecture
 from xpmlp.training.session import MOST_ORDERS_AHEAD, Descent, Session
 from xpmlp.training.state import Memory
 
@@ -20,7 +20,7 @@ def assert_follows_a_plain_loop(launcher):
     orders = [rng.permutation(22) for _, epochs in plan for _ in range(epochs)]
     w, b = rng.normal(size=(5, 3)), rng.normal(size=3)
     session = Session(
-        replace(build_network([5, 3], None, None, None, 0.3, 1, "float64"), by_weight=True),
+        replace(Architecture([5, 3], l2=0.3, dtype="float64").network(), by_weight=True),
         {"weights[0]": move(w), "biases[0]": move(b)},
         Memory(seed=0),
         {"x": move(x), "y": move(y), "sample_weight": move(s)},

@@ -84,7 +84,7 @@ def make_plan(stores: list[Node]) -> Plan:
     depth = _depths(nodes, near)
 
     fused = [(n, f) for n in nodes for f, link in near[n] if _fuses(link, depth[n], depth[f])]
-    kernel_of = _components(nodes, fused)
+    kernel_of = _components(nodes, [*fused, *_side_by_side(users, phase, depth)])
     stage_of = _components(nodes, [(n, f) for n in nodes for f, _ in near[n]])
     phases = []
     for members in _grouped(nodes, phase, in_turn=True):
@@ -168,6 +168,17 @@ def _depths(nodes: list[Node], near: Links) -> dict[Node, int]:
         limits = (depth[f] - (link is Link.SAME_BLOCK) for f, link in near[node])
         depth[node] = min(limits, default=0)
     return depth
+
+
+def _side_by_side(
+    users: Mapping[Node, list[Node]], phase: dict[Node, int], depth: dict[Node, int]
+) -> Iterator[tuple[Node, Node]]:
+    """Loops of one shape, at one point, that read the same value: one loop reads it once."""
+    for value, nodes in users.items():
+        first: dict[Hashable, Node] = {}
+        for node in nodes:
+            if value.op not in LEAVES and node.span is BATCH and (shape := loop_shape(node)):
+                yield node, first.setdefault((shape, phase[node], depth[node]), node)
 
 
 def _stage(nodes: list[Node], depth: dict[Node, int], kernel_of: dict[Node, Node]) -> Stage:

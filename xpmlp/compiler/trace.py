@@ -1,5 +1,7 @@
 """Running a function on symbolic arrays, to get its graph."""
 
+import linecache
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -59,15 +61,30 @@ def trace(program: Callable[..., Arrays], inputs: tuple[Input, ...]) -> list[Nod
     )
     try:
         outputs = program(values, SymbolicBatch(xp, positions, sweep), xp=xp)
-    except (AttributeError, OverflowError, TypeError) as error:
+    except (Untraceable, AttributeError, OverflowError, TypeError) as error:
         # Real arrays can do more than symbols. If it is a bug, the reference engine will show it.
-        raise Untraceable(f"tracing it raised {error!r}") from error
+        reason = str(error) if isinstance(error, Untraceable) else f"tracing it raised {error!r}"
+        raise Untraceable(reason + _users_line(error)) from error
     if not outputs:
         raise Untraceable("it gives no results")
     stores = [_store(graph, name, value, values.get(name)) for name, value in outputs.items()]
     for node in in_order(stores):
         _check(node)
     return stores
+
+
+def _users_line(error: BaseException) -> str:
+    """Where the program last was outside xpmlp and NumPy."""
+    frames = [
+        (frame.f_code.co_filename, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in ("xpmlp", "numpy")
+    ]
+    if not frames:
+        return ""
+    file, line = frames[-1]
+    text = linecache.getline(file, line).strip()
+    return f", at {file}, line {line}" + (f": `{text}`" if text else "")
 
 
 def _store(graph: Graph, name: str, value: Symbol, old: Symbol | None) -> Node:
@@ -92,3 +109,19 @@ def _check(node: Node) -> None:
     for i, arg in enumerate(node.args):
         if arg.op == "data" and node.op != "sparse" and (node.op, i) != ("take", 0):
             raise Untraceable(f"{arg.attr} is used whole, and not a batch at a time")
+
+
+class Traced:
+    """A program's graph. Two are equal if they compute the same, constants included."""
+
+    def __init__(self, program: Callable[..., Arrays], inputs: tuple[Input, ...]) -> None:
+        self.inputs, self.stores = inputs, trace(program, inputs)
+        place = {node: i for i, node in enumerate(in_order(self.stores))}
+        lines = [(n.op, [place[x] for x in n.args], n.shape, n.dtype, n.attr) for n in place]
+        self._text = repr((inputs, lines))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Traced) and self._text == other._text
+
+    def __hash__(self) -> int:
+        return hash(self._text)

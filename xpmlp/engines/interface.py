@@ -24,7 +24,7 @@ class Batch(Protocol):
 
 
 class Program(Protocol):
-    """One step, as a pure and hashable function. Equal programs must compute the same.
+    """One step, as a pure function.
 
     It gets the job's data and state by name. Each array it returns is one of three things:
     the next value of the state with that name, a scalar to log, or a result with a row for each
@@ -32,8 +32,6 @@ class Program(Protocol):
     """
 
     def __call__(self, values: Arrays, batch: Batch, *, xp: Namespace) -> Arrays: ...
-
-    def __hash__(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -47,6 +45,9 @@ class Job:
     """Arrays of up to two dimensions, which an engine may copy into a layout of its own."""
     n_rows: int
     batch_size: int
+    unchanging: bool = False
+    """Whether the program is hashable, and equal ones always compute the same. If not, it is
+    traced for every run, so that no change in what it reads can leave a kernel stale."""
 
     @property
     def steps_per_sweep(self) -> int:
@@ -79,6 +80,9 @@ class Run(Protocol):
 
     def results(self) -> Arrays:
         """The row results of the whole data, once a sweep is complete."""
+
+    def explain(self) -> list[str]:
+        """The plan, and then any generated source."""
 
 
 class Engine(Protocol):

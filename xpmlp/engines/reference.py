@@ -78,12 +78,15 @@ class ReferenceRun:
             concat = self._backend.xp.concat
             return {name: concat(list(rows.values())) for name, rows in self._results.items()}
 
+    def explain(self) -> list[str]:
+        return ["The reference engine runs the equations as they are written, with no plan."]
+
     def _step(self) -> Arrays:
         job, (steps, state) = self._job, self._progress
         sweeps, index = divmod(steps, job.steps_per_sweep)
         start = index * job.batch_size
         batch = RealBatch(self._backend, start, min(start + job.batch_size, job.n_rows), sweeps)
-        outputs = job.program({**job.data, **state}, batch, xp=self._backend.xp)
+        outputs = dict(job.program({**job.data, **state}, batch, xp=self._backend.xp))
         others = {name: value for name, value in outputs.items() if name not in state}
         for name, value in others.items():
             if value.ndim:

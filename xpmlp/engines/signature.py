@@ -6,9 +6,16 @@ from typing import Any
 
 from xpmlp.arrays import Array, Arrays
 from xpmlp.compiler.graph import Node, Size
-from xpmlp.compiler.trace import Input
+from xpmlp.compiler.trace import Input, Traced
 from xpmlp.engines.interface import Job
 from xpmlp.sparse import PARTS, SciPySparse
+
+_remembered = lru_cache(maxsize=128)(Traced)
+
+
+def graph_of(job: Job) -> Traced:
+    program: Any = job.program
+    return (_remembered if job.unchanging else Traced)(program, inputs_of(job))
 
 
 def inputs_of(job: Job) -> tuple[Input, ...]:

@@ -1,14 +1,10 @@
 """scikit-learn estimators, over the same training loop and engines as `MLP`."""
 
-from importlib.util import find_spec
+from xpmlp.extras import extra
 
-if find_spec("sklearn") is None:
-    raise ImportError(
-        "xpmlp's estimators need scikit-learn. In xpmlp's source folder, run "
-        '`pip install ".[sklearn]"`.'
-    )
+extra("sklearn", "sklearn")
 
-from xpmlp.estimators.classifier import MLPClassifier
-from xpmlp.estimators.regressor import MLPRegressor
+from xpmlp.estimators.classifier import MLPClassifier  # noqa: E402
+from xpmlp.estimators.regressor import MLPRegressor  # noqa: E402
 
 __all__ = ["MLPClassifier", "MLPRegressor"]

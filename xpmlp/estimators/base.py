@@ -7,9 +7,10 @@ from xpmlp.arrays import Array, Arrays
 from xpmlp.backend import NUMPY, Backend
 from xpmlp.estimators import lbfgs
 from xpmlp.estimators.epochs import Epochs, Progress
-from xpmlp.estimators.fitted import Fitted, Snapshot
+from xpmlp.estimators.fitted import Snapshot
 from xpmlp.estimators.holdout import Validation, hold_out
 from xpmlp.estimators.inputs import check_x, dataset, for_training, is_float32
+from xpmlp.estimators.keeping import Keeping
 from xpmlp.estimators.orders import Randomness
 from xpmlp.estimators.recipe import Recipe, recipe_of
 from xpmlp.training.architecture import dtype_name
@@ -22,7 +23,7 @@ Rows = tuple[Array, Array, Array]
 RECORDS = "loss_", "loss_curve_", "best_loss_", "validation_scores_", "best_validation_score_"
 
 
-class BaseMLP(Fitted, ABC):
+class BaseMLP(Keeping, ABC):
     n_outputs_: int
     out_activation_: str
 
@@ -96,6 +97,7 @@ class BaseMLP(Fitted, ABC):
                 self._begin(recipe, random, keep_weights=going_on and hasattr(self, "coefs_"))
             else:
                 self._resume(recipe)
+            self._architecture = recipe.architecture
             if not fitted:  # It has no finite weights to go back to but these.
                 untrained = Snapshot(self)
             self._train(recipe, (x, y, rows[2]), held_out, random, incremental=incremental)
@@ -117,7 +119,7 @@ class BaseMLP(Fitted, ABC):
             raise ValueError("coefs_ was assigned without intercepts_. Assign both, or neither.")
         self._network, self._progress = recipe.network, Progress()
         self.n_iter_, self.t_, self.n_layers_ = 0, 0, len(recipe.network.sizes)
-        parameters = self._parameters(NUMPY) if keep_weights else recipe.draw(random.state)
+        parameters = self._values(NUMPY) if keep_weights else recipe.draw(random.state)
         self._keep(parameters, Memory(int(random.state.randint(2**31)) if recipe.is_random else 0))
         for name in RECORDS:
             self.__dict__.pop(name, None)

@@ -59,7 +59,7 @@ class Epochs:
         schedule = recipe.schedule, progress.calls % model.max_iter, model.max_iter
         assert recipe.optimizer is not None
         descent = Descent(recipe.optimizer, size, order, self._rate, *schedule)
-        parameters = model._parameters(launcher.backend)
+        parameters = model._values(launcher.backend)
         self._session = Session(recipe.network, parameters, model._memory, data, descent, launcher)
 
     def run(self) -> None:
@@ -156,7 +156,7 @@ class Epochs:
             return False
         model._keep(session.parameters(), session.memory())
         answers = [callback(model) for callback in model.callbacks]
-        session.set_parameters(model._parameters(session.backend))
+        session.set_parameters(model._values(session.backend))
         return any(map(asks_to_stop, answers))
 
 

@@ -14,12 +14,14 @@ from xpmlp.estimators.inputs import check_x
 from xpmlp.estimators.parameters import Parameters
 from xpmlp.maths.network import Network
 from xpmlp.training import checks
+from xpmlp.training.architecture import Architecture
 from xpmlp.training.options import check_launcher
 from xpmlp.training.predict import hidden_activations, predict
 from xpmlp.training.state import Memory
 
 
 class Fitted(Parameters, BaseEstimator):
+    _architecture: Architecture
     _network: Network
 
     def hidden_activations(self, X: Array) -> list[Array]:
@@ -34,21 +36,22 @@ class Fitted(Parameters, BaseEstimator):
             check_is_fitted(self)
         launcher = self._launcher(x)
         x = checks.inputs(self._network, launcher.backend, check_x(self, x), "X")
-        return self._network, self._parameters(launcher.backend), x, launcher
+        return self._network, self._values(launcher.backend), x, launcher
 
     def _launcher(self, x: Array) -> Launcher:
         backend, dtype = get_backend(self.backend, x), self._network.dtype
         return check_launcher(backend, self.engine, self.n_threads, self.precision, dtype)
 
-    def _parameters(self, backend: Backend) -> Arrays:
+    def _values(self, backend: Backend) -> Arrays:
         """By name. Users may have changed them, so they are checked each time."""
         lists = {"coefs_": self.coefs_, "intercepts_": self.intercepts_}
         return checks.parameters(self._network, backend, lists)
 
     def _keep(self, parameters: Arrays, memory: Memory) -> None:
         """Fitted arrays are NumPy's whatever the backend, so a pickle opens anywhere."""
-        arrays = [to_numpy(parameters[p.name]) for p in self._network.parameters]
-        self.coefs_, self.intercepts_, self._memory = arrays[0::2], arrays[1::2], memory.to(NUMPY)
+        self.coefs_ = [to_numpy(parameters[p.name]) for p in self._network.weights]
+        self.intercepts_ = [to_numpy(parameters[p.name]) for p in self._network.biases]
+        self._memory = memory.to(NUMPY)
 
     def __getstate__(self) -> dict[str, Any]:
         """A module cannot be pickled or copied, and a pickle holds nothing of a GPU."""

@@ -42,7 +42,7 @@ class Validation:
 
     def _figure(self, parameters: Arrays) -> float:
         if self._score is None:
-            return -evaluate(self._network, parameters, self._rows, self._launcher)
+            return -evaluate(self._network, parameters, self._rows, self._launcher)["loss"]
         a = to_numpy(predict(self._network, parameters, self._rows["x"], self._launcher))
         with np.errstate(all="ignore"):  # An overflow is reported as divergence.
             return self._score(a, self._y, self._s) if np.isfinite(a).all() else math.nan

@@ -34,7 +34,7 @@ def fit(model: Any, data: Arrays, launcher: Launcher) -> None:
     model.n_iter_ = 0
     parameters, model.loss_, model.n_iter_ = minimise(
         model._network,
-        model._parameters(launcher.backend),
+        model._values(launcher.backend),
         data,
         launcher,
         {"maxfun": model.max_fun, "maxiter": model.max_iter, "gtol": model.tol},
@@ -55,11 +55,18 @@ def minimise(
     backend, n_rows = launcher.backend, data["x"].shape[0]
     check_training_fits(network, n_slots=16, batch_size=1)  # SciPy keeps 25 float64 copies.
     # In scikit-learn's order, which decides how SciPy's sums round.
-    order = network.parameters[0::2] + network.parameters[1::2]
+    order = network.weights + network.biases
     ends = np.cumsum([math.prod(p.shape) for p in order])[:-1]
     gradients = {f"d{p.name}": parameters[p.name] for p in order}
     run, _ = launcher.start(
-        Job(Gradient(network), data, {**parameters, **gradients}, n_rows, n_rows)
+        Job(
+            Gradient(network),
+            data,
+            {**parameters, **gradients},
+            n_rows,
+            n_rows,
+            network.is_built_in,
+        )
     )
 
     def pack(arrays: Arrays, prefix: str = "") -> Array:

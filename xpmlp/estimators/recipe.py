@@ -14,7 +14,7 @@ from xpmlp.maths.network import Network
 from xpmlp.maths.optimizers import SGD, Adam, Optimizer
 from xpmlp.maths.schedules import Schedule
 from xpmlp.maths.settings import count, flag, formula, look_up, number
-from xpmlp.training.architecture import build_network
+from xpmlp.training.architecture import Architecture
 from xpmlp.training.memory import check_model_fits
 from xpmlp.training.options import check_schedule
 
@@ -33,6 +33,7 @@ LISTS = list, np.ndarray
 
 @dataclass(frozen=True)
 class Recipe:
+    architecture: Architecture
     network: Network
     optimizer: Optimizer | None
     """None for L-BFGS. Its learning rate is 1: the real one is state, so it needs no new plan."""
@@ -46,13 +47,17 @@ class Recipe:
         """Starting parameters: the very numbers that scikit-learn would draw."""
         network = self.network
         drawn: dict[str, Array] = {}
-        layers = zip(self.gains, network.parameters[0::2], network.parameters[1::2], strict=True)
+        layers = zip(self.gains, network.weights, network.biases, strict=True)
         for gain, w, b in layers:
             bound = math.sqrt(gain / sum(w.shape))
             drawn |= {
                 p.name: rng.uniform(-bound, bound, p.shape).astype(network.dtype) for p in (w, b)
             }
         return drawn
+
+
+def network_of(architecture: Architecture) -> Network:
+    return replace(architecture.network(), by_weight=True)
 
 
 def recipe_of(estimator: Any, n_inputs: int, n_outputs: int, output: str, dtype: str) -> Recipe:
@@ -79,21 +84,19 @@ def _recipe(
         for n in (hidden if isinstance(hidden, Iterable) else [hidden])
     ]
     functions = _activations(given["activation"], len(hidden))
-    network = build_network(
+    architecture = Architecture(
         [n_inputs, *hidden, n_outputs],
         [*functions[:-1], ALIASES[output]],
         LOSS_AFTER[output],
-        init=None,
         l2=number("alpha", given["alpha"]),
-        input_scale=1.0,
         dtype=dtype,
         dropout=given["dropout"],
         label_smoothing=smoothing,
     )
-    check_model_fits(network)
+    check_model_fits(network := network_of(architecture))
     gains = tuple(2 if g == Sigmoid() else 6 for g in functions)
     schedule, is_random = check_schedule(given["schedule"]), bool(np.any(given["dropout"]))
-    return Recipe(replace(network, by_weight=True), _optimizer(given), schedule, gains, is_random)
+    return Recipe(architecture, network, _optimizer(given), schedule, gains, is_random)
 
 
 def _activations(choice: Any, n_hidden: int) -> list[Activation]:

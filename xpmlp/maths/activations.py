@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from xpmlp.arrays import Array, Namespace
 from xpmlp.maths.settings import check_field
@@ -12,8 +12,8 @@ from xpmlp.maths.settings import check_field
 class Activation(ABC):
     """A function of a batch `z` of shape (rows, units), with its hand-derived derivative."""
 
-    init: ClassVar[str] = "glorot"
-    """How the weights that feed it are drawn, unless the model says otherwise."""
+    init: ClassVar[Any] = "glorot"
+    """How the weights that feed it are drawn: a name, or a method `init(rng, shape)`."""
 
     @abstractmethod
     def forward(self, z: Array, *, xp: Namespace) -> Array:

@@ -1,12 +1,14 @@
 """Starting values. NumPy draws them on the host, so one seed means the same on every backend."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
 from xpmlp.arrays import Array
+from xpmlp.maths.layers import Parameter
+from xpmlp.maths.settings import look_up
 
 Shape: TypeAlias = tuple[int, ...]
 Initializer: TypeAlias = "Callable[[np.random.Generator, Shape], Array]"
@@ -33,13 +35,28 @@ def small_normal(rng: "np.random.Generator", shape: Shape) -> Array:
     return rng.normal(0.0, 0.01, shape)
 
 
-def zeros(rng: "np.random.Generator", shape: Shape) -> Array:
-    return np.zeros(shape)
-
-
 INITIALIZERS: dict[str, Initializer] = {
     "he": he,
     "lecun": lecun,
     "glorot": glorot,
     "small_normal": small_normal,
 }
+
+
+def starting_values(
+    parameters: Sequence[Parameter],
+    choices: Sequence["str | Initializer"],
+    dtype: str,
+    rng: "np.random.Generator",
+) -> Iterator[tuple[str, Array]]:
+    """`choices` has a name or a function for each matrix."""
+    draws = iter([x if callable(x) else look_up("init", x, INITIALIZERS) for x in choices])
+    for p in parameters:
+        array = (
+            np.array(next(draws)(rng, p.shape), dtype)
+            if len(p.shape) == 2
+            else np.full(p.shape, p.start, dtype)
+        )
+        if array.shape != p.shape:
+            raise ValueError(f"init gave shape {array.shape} for {p.name}. Return shape {p.shape}.")
+        yield p.name, array

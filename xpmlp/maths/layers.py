@@ -4,11 +4,10 @@ A layer holds no arrays. It names its parameters, and finds their values in the 
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from xpmlp.arrays import Array, Arrays, Namespace
 from xpmlp.maths.activations import Activation
-from xpmlp.maths.initializers import Initializer, Shape, zeros
 
 
 @dataclass(frozen=True)
@@ -16,8 +15,9 @@ class Parameter:
     """A named array of a layer, and how training treats it."""
 
     name: str
-    shape: Shape
-    initializer: Initializer = field(default=zeros, compare=False)
+    shape: tuple[int, ...]
+    start: float = 0.0
+    """What a vector is filled with at first. Matrices are drawn at random."""
     rate: Array = 1.0
     """Multiplies the learning rate. Under a schedule it is a scalar array."""
     decay: float = 1.0
@@ -103,10 +103,11 @@ class Activate(Layer):
     activation: Activation
 
     def forward(self, z: Array, context: Context) -> Forward:
-        return Forward(z, self.activation.forward(z, xp=context.xp))
+        return Forward(z, as_dtype_of(z, self.activation.forward(z, xp=context.xp), context.xp))
 
     def backward(self, dy: Array, kept: Forward, context: Context, *, need_dx: bool) -> Backward:
-        return Backward(self.activation.backward(dy, kept.x, kept.y, xp=context.xp))
+        dz = self.activation.backward(dy, kept.x, kept.y, xp=context.xp)
+        return Backward(as_dtype_of(dy, dz, context.xp))
 
 
 @dataclass(frozen=True)
@@ -134,3 +135,25 @@ class Sequential(Layer):
             dy = inner[0].dx
         gradients = {name: value for back in inner for name, value in back.gradients.items()}
         return Backward(dy, gradients, tuple(inner))
+
+
+@dataclass(frozen=True)
+class Residual(Sequential):
+    """Layers `f` with a way round them.
+
+    forward    y  = x + f(x)
+    backward   dx = dy + what f passes back
+    """
+
+    def forward(self, x: Array, context: Context) -> Forward:
+        kept = super().forward(x, context)
+        return replace(kept, y=x + kept.y)
+
+    def backward(self, dy: Array, kept: Forward, context: Context, *, need_dx: bool) -> Backward:
+        back = super().backward(dy, kept, context, need_dx=need_dx)
+        return replace(back, dx=dy + back.dx) if need_dx else back
+
+
+def as_dtype_of(like: Array, value: Array, xp: Namespace) -> Array:
+    """A NumPy float64 in a user's formula, such as `np.sqrt(2)`, would widen a float32 network."""
+    return xp.astype(value, like.dtype, copy=False)

@@ -126,6 +126,26 @@ class Huber(Loss):
 
 
 @dataclass(frozen=True)
+class Quantile(Loss):
+    """The pinball loss, which fits the quantile `q`. Its slope at a = y is taken to be -q.
+
+    forward    (a - y) (1 - q) where a > y, else (y - a) q
+    backward   1 - q where a > y, else -q
+    """
+
+    q: float = 0.5
+
+    def __post_init__(self) -> None:
+        check_field(self, "q", 0, 1, strict=True)
+
+    def forward(self, z: Array, a: Array, y: Array, *, xp: Namespace) -> Array:
+        return (a - y) * self.backward(a, y, xp=xp)
+
+    def backward(self, a: Array, y: Array, *, xp: Namespace) -> Array:
+        return xp.astype(a > y, a.dtype) - self.q
+
+
+@dataclass(frozen=True)
 class Poisson(Loss):
     """For counts `y` at the rate `a`: half the Poisson deviance, which is 0 where a = y.
 
@@ -149,5 +169,6 @@ LOSSES: dict[str, Loss] = {
     "squared_error": SquaredError(),
     "absolute_error": AbsoluteError(),
     "huber": Huber(),
+    "quantile": Quantile(),
     "poisson": Poisson(),
 }

@@ -5,10 +5,21 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from xpmlp.arrays import Array, Namespace
+from xpmlp.arrays import Array, Arrays, Namespace
 from xpmlp.maths.activations import ACTIVATIONS, Activation, Softmax
-from xpmlp.maths.layers import Backward, Context, Forward, Parameter, Sequential
+from xpmlp.maths.layers import (
+    Activate,
+    Backward,
+    Context,
+    Dense,
+    Forward,
+    Layer,
+    Parameter,
+    Sequential,
+    as_dtype_of,
+)
 from xpmlp.maths.losses import Loss
+from xpmlp.maths.settings import is_built_in
 from xpmlp.sparse import Sparse
 
 
@@ -62,6 +73,37 @@ class Network:
         """The inputs, and the outputs of each matrix of weights."""
         return self.n_inputs, *(p.shape[1] for p in self.parameters if len(p.shape) == 2)
 
+    @cached_property
+    def weights(self) -> tuple[Parameter, ...]:
+        return tuple(layer.w for layer in self._leaves if isinstance(layer, Dense))
+
+    @cached_property
+    def biases(self) -> tuple[Parameter, ...]:
+        return tuple(layer.b for layer in self._leaves if isinstance(layer, Dense))
+
+    @cached_property
+    def others(self) -> tuple[Parameter, ...]:
+        return tuple(p for x in self._leaves if not isinstance(x, Dense) for p in x.parameters)
+
+    @cached_property
+    def is_built_in(self) -> bool:
+        hidden = (layer.activation for layer in self._leaves if isinstance(layer, Activate))
+        return all(map(is_built_in, (*self._leaves, *hidden, self.output, self.loss)))
+
+    @property
+    def _leaves(self) -> list[Layer]:
+        def leaves(layer: Layer) -> list[Layer]:
+            if not isinstance(layer, Sequential):
+                return [layer]
+            return [leaf for inner in layer.layers for leaf in leaves(inner)]
+
+        return leaves(self.body)
+
+    def sorted_out(self, arrays: Arrays) -> tuple[list[Array], list[Array], dict[str, Array]]:
+        """Arrays named for parameters, as those of the weights, the biases, and any others."""
+        others = {p.name: arrays[p.name] for p in self.others if p.name in arrays}
+        return [arrays[p.name] for p in self.weights], [arrays[p.name] for p in self.biases], others
+
     def forward(self, x: Array, context: Context) -> tuple[Forward, Array]:
         """What the body computed, whose output is z, and the network's output a."""
         xp = context.xp
@@ -69,13 +111,10 @@ class Network:
             x = xp.astype(x, getattr(xp, self.dtype), copy=False)
             x = x if self.input_scale == 1 else x * self.input_scale
         kept = self.body.forward(x, context)
-        return kept, self.output.forward(kept.y, xp=xp)
+        return kept, as_dtype_of(kept.y, self.output.forward(kept.y, xp=xp), xp)
 
     def targets(self, a: Array, y: Array, s: Array | None, *, xp: Namespace) -> Targets:
-        """`y` gets the shape and dtype of `a`: a column of class labels becomes one-hot rows."""
-        if y.shape[1] != a.shape[1]:
-            y = y == xp.arange(a.shape[1], dtype=y.dtype, device=y.device)
-        y = xp.astype(y, a.dtype, copy=False)
+        y = spread_labels(y, a, xp=xp)
         if self.label_smoothing:
             classes = self.n_outputs if isinstance(self.output, Softmax) else 2
             y = y * (1 - self.label_smoothing) + self.label_smoothing / classes
@@ -86,7 +125,7 @@ class Network:
 
     def mean_loss(self, z: Array, a: Array, targets: Targets, *, xp: Namespace) -> Array:
         """The first term of L."""
-        terms = self.loss.forward(z, a, targets.y, xp=xp)
+        terms = as_dtype_of(a, self.loss.forward(z, a, targets.y, xp=xp), xp)
         return xp.sum(targets.share(xp.sum(terms, axis=1, keepdims=True)))
 
     def penalty(self, targets: Targets, context: Context) -> Array:
@@ -97,13 +136,13 @@ class Network:
 
     def da(self, a: Array, targets: Targets, *, xp: Namespace) -> Array:
         """∂L/∂a"""
-        return targets.share(self.loss.backward(a, targets.y, xp=xp))
+        return targets.share(as_dtype_of(a, self.loss.backward(a, targets.y, xp=xp), xp))
 
     def dz(self, z: Array, a: Array, targets: Targets, *, xp: Namespace) -> Array:
         """∂L/∂z. After the loss's canonical link, the factors that saturate cancel on paper."""
         if self.loss.outputs and self.output == ACTIVATIONS[self.loss.outputs[0]]:
             return targets.share(a - targets.y)
-        return self.output.backward(self.da(a, targets, xp=xp), z, a, xp=xp)
+        return as_dtype_of(z, self.output.backward(self.da(a, targets, xp=xp), z, a, xp=xp), xp)
 
     def backward(
         self, dz: Array, kept: Forward, n: Any, context: Context, *, need_dx: bool
@@ -128,9 +167,16 @@ class Network:
 
     @cached_property
     def _hash(self) -> int:
-        """Every call looks its compiled program up by this."""
-        return hash(tuple(getattr(self, field.name) for field in fields(self)))
+        """Every call looks its compiled program up by this. A user's formula may have no hash."""
+        return hash(repr(self))
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the hash, which differs from one process to the next."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+def spread_labels(y: Array, a: Array, *, xp: Namespace) -> Array:
+    """`y` with the shape and dtype of `a`: a column of class labels becomes one-hot rows."""
+    if y.shape[1] != a.shape[1]:
+        y = y == xp.arange(a.shape[1], dtype=y.dtype, device=y.device)
+    return xp.astype(y, a.dtype, copy=False)

@@ -2,20 +2,28 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from xpmlp.arrays import Array, Arrays, Namespace
-from xpmlp.maths.layers import Parameter
+from xpmlp.maths.layers import Parameter, as_dtype_of
 from xpmlp.maths.settings import check_field, flag
+
+AVERAGE = "ema"
+"""The slot of the moving average."""
 
 
 class Optimizer(ABC):
     """An update rule. It holds no state: the model keeps that, and passes it in."""
 
+    clip_norm: float | None = None
+    """If all the gradients together have a 2-norm above this, they are scaled down to it."""
+    ema: float | None = None
+    """The decay of a moving average of the parameters, which `MLP.averaged` gives."""
+
     @property
-    @abstractmethod
     def slots(self) -> tuple[str, ...]:
         """The arrays it keeps for each parameter. They have its shape and start at zero."""
+        return ()
 
     @abstractmethod
     def update(
@@ -24,8 +32,22 @@ class Optimizer(ABC):
         """The new `w` and slots after step `t`, which counts from 1."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class _BuiltIn(Optimizer):
+    clip_norm: float | None = field(default=None, repr=False)
+    ema: float | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        check_field(self, "learning_rate")
+        check_field(self, "weight_decay")
+        if self.clip_norm is not None:
+            check_field(self, "clip_norm", strict=True)
+        if self.ema is not None:
+            check_field(self, "ema", 0, 1)
+
+
 @dataclass(frozen=True)
-class SGD(Optimizer):
+class SGD(_BuiltIn):
     """Gradient descent, plain or with momentum.
 
     plain       w ← w - rate * dw
@@ -44,9 +66,8 @@ class SGD(Optimizer):
     weight_decay: float = 0.0
 
     def __post_init__(self) -> None:
-        check_field(self, "learning_rate")
+        super().__post_init__()
         check_field(self, "momentum", 0, 1)
-        check_field(self, "weight_decay")
         flag("nesterov", self.nesterov)
 
     @property
@@ -65,7 +86,7 @@ class SGD(Optimizer):
 
 
 @dataclass(frozen=True)
-class Adam(Optimizer):
+class Adam(_BuiltIn):
     """Adam (Kingma and Ba, 2015), with the bias correction folded into the step size.
 
     m ← beta1 * m + (1 - beta1) * dw
@@ -84,11 +105,10 @@ class Adam(Optimizer):
     weight_decay: float = 0.0
 
     def __post_init__(self) -> None:
-        check_field(self, "learning_rate")
+        super().__post_init__()
         check_field(self, "beta1", 0, 1)
         check_field(self, "beta2", 0, 1)
         check_field(self, "eps", 1e-37)  # Smaller is flushed to zero in float32, giving 0 / 0.
-        check_field(self, "weight_decay")
 
     @property
     def slots(self) -> tuple[str, ...]:
@@ -112,6 +132,37 @@ class AdamW(Adam):
     weight_decay: float = 0.01
 
 
+@dataclass(frozen=True)
+class RMSprop(_BuiltIn):
+    """Each step is divided by the recent root mean square of the gradient.
+
+    v ← rho * v + (1 - rho) * dw²
+    w ← w (1 - rate * weight_decay) - rate * dw / (sqrt(v) + eps)
+    """
+
+    learning_rate: float = 1e-3
+    rho: float = 0.9
+    eps: float = 1e-8
+    weight_decay: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_field(self, "rho", 0, 1)
+        check_field(self, "eps", 1e-37)
+
+    @property
+    def slots(self) -> tuple[str, ...]:
+        return ("v",)
+
+    def update(
+        self, w: Array, dw: Array, slots: Arrays, t: Array, parameter: Parameter, *, xp: Namespace
+    ) -> tuple[Array, Arrays]:
+        rate = self.learning_rate * parameter.rate
+        v = self.rho * slots["v"] + (1 - self.rho) * dw * dw
+        w = _decayed(w, rate, self.weight_decay * parameter.decay)
+        return w - rate * dw / (xp.sqrt(v) + self.eps), {"v": v}
+
+
 def _decayed(w: Array, rate: Array, decay: float) -> Array:
     return w - rate * decay * w if decay else w
 
@@ -125,6 +176,10 @@ def slot_name(parameter: Parameter, slot: str) -> str:
     return f"{parameter.name}.{slot}"
 
 
+def slots_of(optimizer: Optimizer) -> tuple[str, ...]:
+    return (*optimizer.slots, *[AVERAGE] * (optimizer.ema is not None))
+
+
 def descend(
     optimizer: Optimizer,
     parameters: tuple[Parameter, ...],
@@ -134,11 +189,30 @@ def descend(
     xp: Namespace,
 ) -> Arrays:
     """One update of every trained parameter. `values` also holds the slots and the count `t`."""
-    new = {"t": values["t"] + 1}
+    new, trained = {"t": values["t"] + 1}, [p for p in parameters if not p.frozen]
+    if optimizer.clip_norm is not None and trained:
+        gradients = _clipped({p.name: gradients[p.name] for p in trained}, optimizer.clip_norm, xp)
     for p in parameters:
+        w, t = values[p.name], xp.astype(new["t"], values[p.name].dtype)
+        slots = {slot: values[slot_name(p, slot)] for slot in optimizer.slots}
+        moved: Arrays = {}
         if not p.frozen:
-            w, t = values[p.name], xp.astype(new["t"], values[p.name].dtype)
-            slots = {slot: values[slot_name(p, slot)] for slot in optimizer.slots}
-            new[p.name], moved = optimizer.update(w, gradients[p.name], slots, t, p, xp=xp)
-            new |= {slot_name(p, slot): value for slot, value in moved.items()}
+            stepped, moved = optimizer.update(w, gradients[p.name], slots, t, p, xp=xp)
+            if moved.keys() != slots.keys():
+                name = type(optimizer).__name__
+                raise ValueError(f"{name}.update returned the slots {[*moved]}. Return {[*slots]}.")
+            w = new[p.name] = as_dtype_of(w, stepped, xp)
+        if optimizer.ema is not None:
+            # With Adam's correction, so the average of one step is that step, and not nearly zero.
+            old, share = (
+                values[slot_name(p, AVERAGE)],
+                (1 - optimizer.ema) / _correction(optimizer.ema, t, xp),
+            )
+            moved = {**moved, AVERAGE: old + share * (w - old)}
+        new |= {slot_name(p, slot): as_dtype_of(w, value, xp) for slot, value in moved.items()}
     return new
+
+
+def _clipped(gradients: Arrays, limit: float, xp: Namespace) -> Arrays:
+    norm = xp.sqrt(sum(xp.sum(dw * dw) for dw in gradients.values()))
+    return {name: dw * (limit / xp.maximum(norm, limit)) for name, dw in gradients.items()}

@@ -18,20 +18,18 @@ def look_up(argument: str, name: object, known: Mapping[str, T]) -> T:
 
 def formula(argument: str, choice: object, kind: type, known: Mapping[str, T]) -> T:
     """A formula of the given `kind`, from its name or as the object itself."""
-    if not isinstance(choice, kind):
-        return look_up(argument, choice, known)
-    check_frozen(argument, choice)
-    return choice  # type: ignore[return-value]
+    if isinstance(choice, type) and issubclass(choice, kind):
+        name, names = choice.__name__, ", ".join(known)
+        raise ValueError(f"{argument}={name} is a class. Pass {name}(), or one of: {names}.")
+    return choice if isinstance(choice, kind) else look_up(argument, choice, known)  # type: ignore[return-value]
 
 
-def check_frozen(argument: str, value: object) -> None:
-    """Compiled programs are remembered by the values of their formulas, which must not change."""
-    options = vars(type(value)).get("__dataclass_params__")
-    if not (options and options.frozen and options.eq):
-        raise TypeError(
-            f"{argument} is a {type(value).__name__}, whose settings could change after it is "
-            "compiled. Decorate the class with @dataclasses.dataclass(frozen=True)."
-        )
+def is_built_in(formula: object) -> bool:
+    """Then it cannot change, and equal ones compute the same. A user's own may read anything."""
+    if formula is None:
+        return True
+    ours = type(formula).__module__.startswith("xpmlp.")
+    return ours and is_built_in(getattr(formula, "then", None))  # A warm-up holds a schedule.
 
 
 def number(

@@ -91,25 +91,38 @@ def check_type(name: str, value: object, kind: type, source: str) -> None:
 
 
 def parameters(
-    network: Network, backend: Backend, lists: dict[str, list[Array]], *, finite: bool = True
+    network: Network,
+    backend: Backend,
+    lists: dict[str, list[Array]],
+    others: Arrays | None = None,
+    *,
+    finite: bool = True,
 ) -> Arrays:
-    """Two lists, shaped like the weights and the biases, as arrays named for their parameters."""
+    """Two lists, shaped like the weights and the biases, and `others`, all by parameter's name."""
+
+    def checked(name: str, value: Array, shape: tuple[int, ...]) -> Array:
+        array = _shaped(name, value, shape, backend)
+        if finite:
+            check_finite(name, array, network.dtype, backend)
+        return backend.asarray(array, network.dtype)
+
     arrays = {}
-    for offset, (label, values) in enumerate(lists.items()):
-        wanted = network.parameters[offset::2]
+    for (label, values), wanted in zip(
+        lists.items(), (network.weights, network.biases), strict=True
+    ):
         if len(values) != len(wanted):
             raise ValueError(
                 f"{label} has {len(values)} arrays. Give it {len(wanted)}, one a layer."
             )
         for i, (p, value) in enumerate(zip(wanted, values, strict=True)):
             ready = backend is NUMPY and _is_small_and_tame(value) and value.shape == p.shape
-            if ready and value.dtype == network.dtype:
-                arrays[p.name] = value
-                continue
-            array = _shaped(f"{label}[{i}]", value, p.shape, backend)
-            if finite:
-                check_finite(f"{label}[{i}]", array, network.dtype, backend)
-            arrays[p.name] = backend.asarray(array, network.dtype)
+            ready = ready and value.dtype == network.dtype
+            arrays[p.name] = value if ready else checked(f"{label}[{i}]", value, p.shape)
+    if network.others or others:
+        names, others = [p.name for p in network.others], others or {}
+        if others.keys() != set(names):
+            raise ValueError(f"norms has the names {[*others]}. Give it {names}.")
+        arrays |= {p.name: checked(p.name, others[p.name], p.shape) for p in network.others}
     return arrays
 
 

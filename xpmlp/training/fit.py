@@ -1,11 +1,13 @@
-"""The epochs of `MLP.fit`: validation, stopping, callbacks and the history."""
+"""The epochs of `MLP.fit`, and what happens between them."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from time import perf_counter
 
 from xpmlp.arrays import Arrays
 from xpmlp.interrupts import interrupts_held
+from xpmlp.training.history import History
 from xpmlp.training.patience import Patience
 from xpmlp.training.progress import progress_bar
 from xpmlp.training.session import Session
@@ -13,64 +15,101 @@ from xpmlp.training.state import DivergenceError, Memory
 
 
 @dataclass
-class History:
-    """What one call of `fit` did."""
+class Course:
+    """How far a call of `fit` has got. With the model, it is all that a checkpoint needs."""
 
-    backend: str
-    engine: str
-    loss: list[float] = field(default_factory=list)
-    """For each epoch, the mean loss of its rows as they were trained on, L2 penalty included."""
-    validation_loss: list[float] = field(default_factory=list)
-    """The loss on the validation data after each epoch, without the penalty."""
+    history: History
+    patience: Patience | None = None
+    stopped: bool = False
+
+    @property
+    def epochs(self) -> int:
+        return len(self.history.loss)
 
 
 @dataclass(frozen=True)
 class Watchers:
-    """What happens between epochs."""
-
-    validate: Callable[[Arrays], float] | None
-    """Gives the validation loss of some parameters."""
-    patience: Patience | None
-    call_back: Callable[[History], bool] | None
+    validate: Callable[[Arrays], dict[str, float]] | None = None
+    """Gives the validation loss, and perhaps accuracy, of some parameters."""
+    call_back: Callable[[History], bool] | None = None
     """Says whether to stop."""
+    periodic: list[tuple[int, Callable[[], None]]] = field(default_factory=list)
+    """Things to do, each after every so many epochs."""
 
 
 def fit(
     session: Session,
-    history: History,
+    course: Course,
     epochs: int,
     watchers: Watchers,
     progress: bool | None,
     keep: Callable[[Arrays, Memory], None],
 ) -> None:
-    """Train, and call `keep` with the outcome, even after Ctrl-C, unless it diverged."""
-    history.loss = session.losses
+    """Train until `course` has `epochs`. Unless it diverges, `keep` gets the outcome."""
 
     def finish() -> None:
         with interrupts_held():  # A second Ctrl-C would throw the training away.
-            best = watchers.patience and watchers.patience.best_parameters
+            best = course.patience and course.patience.best_parameters
             keep(best or session.parameters(), session.memory())
 
+    each_epoch = watchers.validate or watchers.call_back or session.descent.diagnostics
+    periods = [1] if each_epoch else [period for period, _ in watchers.periodic]
     try:
-        with progress_bar(epochs, progress) as report:
-            stride = 1 if watchers.validate or watchers.call_back else max(epochs, 1)
-            for _ in range(0, epochs, stride):
-                session.train(stride, report)
-                if _should_stop(session, history, watchers):
-                    break
-    except KeyboardInterrupt:
+        with progress_bar(epochs, progress) as show:
+            report = _Recorder(session, course, show)
+            while course.epochs < epochs and not course.stopped:
+                ahead = [epochs - course.epochs, *(k - course.epochs % k for k in periods)]
+                report.restart()
+                session.train(min(ahead), report)
+                _end_epoch(session, course, watchers)
+    except DivergenceError:
+        raise
+    except BaseException:  # Ctrl-C, a callback's own error, or a full disk.
         finish()
         raise
     finish()
 
 
-def _should_stop(session: Session, history: History, watchers: Watchers) -> bool:
+class _Recorder:
+    """Copies each epoch that the session completes into the history."""
+
+    def __init__(
+        self, session: Session, course: Course, show: Callable[[float, float], None]
+    ) -> None:
+        self._session, self._history, self._show = session, course.history, show
+        self._earlier = course.epochs
+        self.restart()
+
+    def restart(self) -> None:
+        self._clock = perf_counter()
+
+    def __call__(self, done: float, loss: float) -> None:
+        session, history = self._session, self._history
+        if new := range(len(history.loss) - self._earlier, len(session.losses)):
+            history.seconds += [(perf_counter() - self._clock) / len(new)] * len(new)
+            history.learning_rate += session.descent.learning_rates(new)
+            history.accuracy += session.logs["accuracy"][new.start :]
+            history.loss += session.losses[new.start :]
+            self.restart()
+        self._show(self._earlier + done, loss)
+
+
+def _end_epoch(session: Session, course: Course, watchers: Watchers) -> None:
+    history, patience = course.history, course.patience
+    if session.descent.diagnostics:
+        norms, dead = session.diagnose()
+        history.gradient_norms.append(norms)
+        history.dead_units.append(dead)
     if watchers.validate:
-        parameters = session.parameters()
-        history.validation_loss.append(loss := watchers.validate(parameters))
-        if watchers.patience:
-            if not math.isfinite(loss):
-                raise DivergenceError(f"the validation loss was {loss}")
-            watchers.patience.observe(loss, parameters)
+        figures = watchers.validate(parameters := session.parameters())
+        for name, figure in figures.items():
+            getattr(history, f"validation_{name}").append(figure)
+        if patience:
+            if not math.isfinite(figures["loss"]):
+                raise DivergenceError(f"the validation loss was {figures['loss']}")
+            patience.observe(figures["loss"], parameters)
     asked = watchers.call_back is not None and watchers.call_back(history)
-    return asked or (watchers.patience is not None and watchers.patience.left <= 0)
+    course.stopped = asked or (patience is not None and patience.left <= 0)
+    for period, action in watchers.periodic:
+        if course.epochs % period == 0:
+            action()

@@ -1,11 +1,11 @@
 """One pass with everything it computed on show, for people who write a loop of their own."""
 
-from dataclasses import dataclass, fields, replace
-from typing import Self
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
 
-from xpmlp.arrays import Array
-from xpmlp.backend import Backend
-from xpmlp.maths.layers import Context, Forward, Sequential
+from xpmlp.arrays import Array, Arrays
+from xpmlp.backend import Backend, library_of
+from xpmlp.maths.layers import Backward, Context, Forward
 from xpmlp.maths.network import Network
 
 
@@ -16,19 +16,25 @@ class Cache:
     x: Array
     """The input as the first layer saw it, after `input_scale`."""
     z: list[Array]
+    """What each activation was given, so after any normalisation."""
     a: list[Array]
-    """`a[-1]` is the network's output."""
+    """Each layer's output, after any residual connection. `a[-1]` is the network's."""
+    _kept: Forward = field(repr=False)
 
-    def to(self, backend: Backend, dtype: str | None = None) -> Self:
+    def to(self, backend: Backend) -> Self:
         """The same, with every array on `backend`."""
-        moved = {}
-        for name in (field.name for field in fields(self) if field.name != "loss"):
-            value = getattr(self, name)
-            if isinstance(value, list):
-                moved[name] = [backend.asarray(array, dtype) for array in value]
-            else:
-                moved[name] = backend.asarray(value, dtype)
-        return replace(self, **moved)
+
+        def moved(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {name: backend.asarray(array) for name, array in value.items()}
+            return (
+                [*map(backend.asarray, value)]
+                if isinstance(value, list)
+                else backend.asarray(value)
+            )
+
+        names = (field.name for field in fields(self) if field.name not in ("loss", "_kept"))
+        return replace(self, **{name: moved(getattr(self, name)) for name in names})
 
 
 @dataclass(frozen=True)
@@ -43,12 +49,14 @@ class Step(Cache):
     db: list[Array]
     dx: Array
     """For the input as it was passed in, before `input_scale`."""
+    dnorms: Arrays
+    """For the scales and shifts among `MLP.norms`."""
+    statistics: Arrays
+    """The running means and variances among `MLP.norms`, as `update` will leave them."""
 
 
 def forward(network: Network, x: Array, context: Context) -> Cache:
-    kept, a = network.forward(x, context)
-    outputs = [layer.y for layer in kept.inner] + [a]  # Dense layers alternate with activations.
-    return Cache(kept.x, z=outputs[0::2], a=outputs[1::2])
+    return _cache(*network.forward(x, context))
 
 
 def backprop(network: Network, x: Array, y: Array, s: Array | None, context: Context) -> Step:
@@ -61,31 +69,41 @@ def backprop(network: Network, x: Array, y: Array, s: Array | None, context: Con
 
 
 def backward(network: Network, cache: Cache, da: Array, context: Context) -> Step:
-    dz = network.output.backward(da, cache.z[-1], cache.a[-1], xp=context.xp)
+    xp, kept, backend = context.xp, cache._kept, library_of(da)
+    if library_of(kept.x) != backend or kept.x.dtype != da.dtype:  # The model has moved since.
+        kept = network.body.forward(backend.asarray(kept.x, network.dtype), context)
+    cache = _cache(kept, network.output.forward(kept.y, xp=xp))
+    dz = network.output.backward(da, kept.y, cache.a[-1], xp=xp)
     return _step(network, cache, None, da, dz, context)
+
+
+def _cache(kept: Forward, a: Array) -> Cache:
+    hidden = kept.inner[:-1]
+    z = [*(layer.inner[0].y for layer in hidden), kept.y]
+    return Cache(kept.x, z, [*(layer.y for layer in hidden), a], kept)
 
 
 def _step(
     network: Network, cache: Cache, loss: float | None, da: Array, dz: Array, context: Context
 ) -> Step:
-    chain = [cache.x, *(array for pair in zip(cache.z, cache.a, strict=True) for array in pair)]
-    inner = (
-        # What a nested layer, such as one with dropout, keeps inside is not in the cache.
-        layer.forward(x, context) if isinstance(layer, Sequential) else Forward(x, y)
-        for layer, x, y in zip(network.body.layers, chain[:-2], chain[1:-1], strict=True)
-    )
-    kept = Forward(cache.x, cache.z[-1], tuple(inner))
-    back = network.backward(dz, kept, dz.shape[0], context, need_dx=True)
-    slopes = [layer.dx for layer in back.inner[1:]] + [dz, da]
-    gradients = [back.gradients[p.name] for p in network.parameters]
+    back = network.backward(dz, cache._kept, dz.shape[0], context, need_dx=True)
+    dw, db, dnorms = network.sorted_out(back.gradients)
     return Step(
         cache.x,
         cache.z,
         cache.a,
+        cache._kept,
         loss,
-        dz=slopes[0::2],
-        da=slopes[1::2],
-        dw=gradients[0::2],
-        db=gradients[1::2],
+        dz=slopes_at_z(back, dz),
+        da=[*(layer.dx for layer in back.inner[1:]), da],
+        dw=dw,
+        db=db,
         dx=back.dx * network.input_scale,
+        dnorms=dnorms,
+        statistics=dict(cache._kept.state),
     )
+
+
+def slopes_at_z(back: Backward, dz: Array) -> list[Array]:
+    """Each layer's dz, given the last one's."""
+    return [*(layer.inner[1].dx for layer in back.inner[:-1]), dz]

@@ -31,7 +31,6 @@ def check_optimizer(optimizer: Optimizer) -> Optimizer:
             f"optimizer={optimizer!r} is not an optimizer. "
             "Pass one such as xpmlp.SGD(0.1), xpmlp.Adam(1e-3) or xpmlp.AdamW(1e-3)."
         )
-    settings.check_frozen("optimizer", optimizer)
     return optimizer
 
 

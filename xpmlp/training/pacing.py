@@ -5,7 +5,7 @@ from time import perf_counter
 
 import numpy as np
 
-from xpmlp.arrays import Arrays
+from xpmlp.arrays import Array, Arrays
 from xpmlp.engines.interface import Job, Run
 
 SECONDS_PER_CALL = 0.1
@@ -18,7 +18,7 @@ class Pacer:
     def __init__(self, job: Job, run: Run) -> None:
         self._job, self._run = job, run
         self._stride = 1
-        self._loss_so_far = 0.0
+        self._so_far: dict[str, float] = {}
 
     def advance(self, sweeps: int) -> Iterator[Arrays]:
         """Go on until `sweeps` sweeps are complete, yielding the logs of each call."""
@@ -32,22 +32,26 @@ class Pacer:
             self._stride = min(max(int(rate * SECONDS_PER_CALL), 1), MOST_STEPS_PER_CALL)
             yield logs
 
-    def losses(self, sweeps: int) -> Iterator[tuple[float, list[float]]]:
-        """The same, yielding a call's mean loss and the loss of each sweep that it completed."""
-        job = self._job
+    def means(self, sweeps: int) -> Iterator[tuple[float, dict[str, list[float]]]]:
+        """The same, yielding a call's mean loss, and each log's mean in each sweep it completed."""
         for logs in self.advance(sweeps):
-            if job.steps_per_sweep == 1:
-                yield sum(whole := logs["loss"].tolist()) / len(whole), whole
-                continue
-            losses = logs["loss"].astype(np.float64)
-            done = self._run.steps
-            sweep, batch = np.divmod(np.arange(done - len(losses), done), job.steps_per_sweep)
-            rows = np.minimum(job.batch_size, job.n_rows - batch * job.batch_size)
-            totals = np.zeros(done // job.steps_per_sweep - sweep[0] + 1)
-            totals[0] = self._loss_so_far
-            with np.errstate(all="ignore"):
-                # This adds in order, so a sweep's loss does not depend on where calls ended.
-                np.add.at(totals, sweep - sweep[0], losses * (rows / job.n_rows))
-                latest = float(losses.mean())
-            *complete, self._loss_so_far = totals.tolist()
-            yield latest, complete
+            losses = logs["loss"].tolist()
+            yield (
+                sum(losses) / len(losses),
+                {name: self._by_sweep(name, log) for name, log in logs.items()},
+            )
+
+    def _by_sweep(self, name: str, log: Array) -> list[float]:
+        job = self._job
+        if job.steps_per_sweep == 1:
+            return list(log.tolist())
+        done = self._run.steps
+        sweep, batch = np.divmod(np.arange(done - len(log), done), job.steps_per_sweep)
+        rows = np.minimum(job.batch_size, job.n_rows - batch * job.batch_size)
+        totals = np.zeros(done // job.steps_per_sweep - sweep[0] + 1)
+        totals[0] = self._so_far.get(name, 0.0)
+        with np.errstate(all="ignore"):
+            # This adds in order, so a sweep's mean does not depend on where calls ended.
+            np.add.at(totals, sweep - sweep[0], log * (rows / job.n_rows))
+        *complete, self._so_far[name] = totals.tolist()
+        return list(complete)

@@ -8,7 +8,7 @@ from xpmlp.engines.interface import Job, Program
 from xpmlp.maths.network import Network
 from xpmlp.sparse import SciPySparse
 from xpmlp.training.pacing import Pacer
-from xpmlp.training.programs import Evaluate, Hidden, Predict
+from xpmlp.training.programs import Evaluate, Hidden, InputGradients, Predict
 
 # Batches are large enough to hide the cost of a step, and small enough to bound time and memory.
 MOST_ROWS = 2**16
@@ -32,12 +32,24 @@ def hidden_activations(
     return [results[str(i)] for i in range(len(widths))]
 
 
-def evaluate(network: Network, parameters: Arrays, data: Arrays, launcher: Launcher) -> float:
-    """The mean loss. Sample weights must have a mean of 1."""
+def evaluate(
+    network: Network, parameters: Arrays, data: Arrays, launcher: Launcher
+) -> dict[str, float]:
+    """The mean loss, and accuracy if there is one. Sample weights must have a mean of 1."""
     job = _job(Evaluate(network), network, parameters, data)
     run, _ = launcher.start(job)
-    *_, (_, [loss]) = Pacer(job, run).losses(1)
-    return loss
+    *_, (_, means) = Pacer(job, run).means(1)
+    return {name: mean for name, [mean] in means.items()}
+
+
+def input_gradients(
+    network: Network, parameters: Arrays, data: Arrays, output: int | None, launcher: Launcher
+) -> Array:
+    if not data["x"].shape[0]:
+        return _no_rows(network.n_inputs, network, launcher)
+    return _results(_job(InputGradients(network, output), network, parameters, data), launcher)[
+        "dx"
+    ]
 
 
 def _results(job: Job, launcher: Launcher) -> Arrays:
@@ -57,9 +69,8 @@ def _job(program: Program, network: Network, parameters: Arrays, data: Arrays) -
         sizes = sizes[1:]
     rows = min(MOST_ROWS, MOST_PRODUCTS // products, MOST_CELLS // max(sizes))
     # Rounding up lets calls on a similar number of rows share one compiled plan.
-    return Job(
-        program, data, parameters, n_rows, min(max(rows, 32), 1 << (n_rows - 1).bit_length())
-    )
+    size = min(max(rows, 32), 1 << (n_rows - 1).bit_length())
+    return Job(program, data, parameters, n_rows, size, network.is_built_in)
 
 
 def _no_rows(width: int, network: Network, launcher: Launcher) -> Array:

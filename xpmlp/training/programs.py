@@ -5,12 +5,14 @@ from typing import Literal
 
 from xpmlp.arrays import Array, Arrays, Namespace
 from xpmlp.engines.interface import Batch
-from xpmlp.maths.layers import Context
+from xpmlp.maths.layers import Backward, Context, Forward, Parameter, as_dtype_of
+from xpmlp.maths.metrics import accuracy, has_accuracy
 from xpmlp.maths.network import Network
 from xpmlp.maths.optimizers import Optimizer, descend
 from xpmlp.maths.schedules import Schedule
 from xpmlp.maths.shuffle import shuffled
 from xpmlp.sparse import take_rows
+from xpmlp.training.inspection import slopes_at_z
 
 DATA = "x", "y", "sample_weight"
 
@@ -32,7 +34,7 @@ class Hidden:
 
     def __call__(self, values: Arrays, batch: Batch, *, xp: Namespace) -> Arrays:
         kept, _ = self.network.forward(batch.rows_of(values["x"]), Context(xp, values))
-        return {str(i): layer.y for i, layer in enumerate(kept.inner[1::2])}
+        return {str(i): layer.y for i, layer in enumerate(kept.inner[:-1])}
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,34 @@ class Evaluate:
         x, y, s = _in_order(values, batch)
         kept, a = self.network.forward(x, Context(xp, values))
         targets = self.network.targets(a, y, s, xp=xp)._replace(n=a.shape[0])
-        return {"loss": self.network.mean_loss(kept.y, a, targets, xp=xp)}
+        logs = {"loss": self.network.mean_loss(kept.y, a, targets, xp=xp)}
+        if has_accuracy(self.network):
+            logs["accuracy"] = accuracy(self.network, kept.y, y, s, xp=xp)
+        return logs
+
+
+@dataclass(frozen=True)
+class InputGradients:
+    """Of each row's loss, if there is a "y"; or else of its `output`, or of its largest."""
+
+    network: Network
+    output: int | None
+
+    def __call__(self, values: Arrays, batch: Batch, *, xp: Namespace) -> Arrays:
+        network, context, (x, y, _) = self.network, Context(xp, values), _in_order(values, batch)
+        kept, a = network.forward(x, context)
+        if y is not None:
+            dz = network.dz(kept.y, a, network.targets(a, y, None, xp=xp)._replace(n=1), xp=xp)
+        else:
+            # Counting down, so that of equal outputs the first is chosen, as `classify` does.
+            places = xp.astype(-xp.arange(a.shape[1], dtype=xp.int32, device=a.device), a.dtype)
+            largest = xp.where(a == xp.max(a, axis=1, keepdims=True), places, -xp.inf)
+            chosen = xp.max(largest, axis=1, keepdims=True) if self.output is None else -self.output
+            da = xp.where(places == chosen, xp.ones_like(a), 0.0)
+            dz = as_dtype_of(a, network.output.backward(da, kept.y, a, xp=xp), xp)
+        return {
+            "dx": network.body.backward(dz, kept, context, need_dx=True).dx * network.input_scale
+        }
 
 
 @dataclass(frozen=True)
@@ -56,8 +85,8 @@ class Gradient:
 
     def __call__(self, values: Arrays, batch: Batch, *, xp: Namespace) -> Arrays:
         context = Context(xp, values)
-        loss, gradients, _ = _backprop(self.network, *_in_order(values, batch), context=context)
-        return {"loss": loss, **{f"d{name}": value for name, value in gradients.items()}}
+        loss, _, _, back = _backprop(self.network, *_in_order(values, batch), context=context)
+        return {"loss": loss, **{f"d{name}": value for name, value in back.gradients.items()}}
 
 
 @dataclass(frozen=True)
@@ -69,24 +98,42 @@ class Train:
     order: int | Literal["given"] | None
     """How many rows there are to shuffle; or rows follow the state's "order"; or are in turn."""
     schedule: Schedule | None = None
+    accuracy: bool = False
+    diagnostics: bool = False
 
     def __call__(self, values: Arrays, batch: Batch, *, xp: Namespace) -> Arrays:
         context = Context(xp, values, training=True, positions=batch.positions)
-        loss, gradients, state = _backprop(
-            self.network, *self._read(values, batch, xp), context=context
-        )
+        x, y, s = self._read(values, batch, xp)
+        loss, kept, dz, back = _backprop(self.network, x, y, s, context=context)
+        parameters, clock = self._paced(values, xp)
+        moved = descend(self.optimizer, parameters, values, back.gradients, xp=xp)
 
+        outputs = {**moved, **kept.state, **clock, "loss": loss}
+        if self.accuracy:
+            outputs["accuracy"] = accuracy(self.network, kept.y, y, s, xp=xp)
+        if self.diagnostics:
+            for i, (w, slopes) in enumerate(
+                zip(self.network.weights, slopes_at_z(back, dz), strict=True)
+            ):
+                dw, reached = back.gradients[w.name], values[f"reached[{i}]"]
+                outputs[f"norm[{i}]"] = xp.sqrt(xp.sum(dw * dw))
+                outputs[f"reached[{i}]"] = xp.maximum(reached, xp.max(xp.abs(slopes), axis=0))
+        return outputs
+
+    def _paced(self, values: Arrays, xp: Namespace) -> tuple[tuple[Parameter, ...], Arrays]:
+        """The parameters with this step's factor on their rates, and the schedule's next state."""
         parameters, factor, clock = self.network.parameters, values.get("rate"), {}
         if self.schedule is not None:
             epoch = values["tick"] / values["ticks_per_epoch"]
             scheduled = self.schedule.factor(epoch, values["epochs"], xp=xp)
-            scheduled = xp.astype(scheduled, loss.dtype)
+            scheduled = xp.astype(
+                scheduled + 0 * epoch, getattr(xp, self.network.dtype)
+            )  # It may be a plain number.
             factor = scheduled if factor is None else factor * scheduled
             clock = {"tick": values["tick"] + 1}
         if factor is not None:
             parameters = tuple(replace(p, rate=p.rate * factor) for p in parameters)
-        moved = descend(self.optimizer, parameters, values, gradients, xp=xp)
-        return {**moved, **state, **clock, "loss": loss}
+        return parameters, clock
 
     def _read(self, values: Arrays, batch: Batch, xp: Namespace) -> list[Array]:
         if self.order is None:
@@ -104,13 +151,13 @@ def _in_order(values: Arrays, batch: Batch) -> list[Array]:
     return [batch.rows_of(values[name]) if name in values else None for name in DATA]
 
 
-def _backprop(network: Network, *batch: Array, context: Context) -> tuple[Array, Arrays, Arrays]:
-    """The loss, its gradients, and the layers' new untrained state."""
+def _backprop(
+    network: Network, *batch: Array, context: Context
+) -> tuple[Array, Forward, Array, Backward]:
+    """The loss, the way forward, the last layer's dz, and the way back."""
     (x, y, s), xp = batch, context.xp
     kept, a = network.forward(x, context)
     z, targets = kept.y, network.targets(a, y, s, xp=xp)
     loss = network.mean_loss(z, a, targets, xp=xp) + network.penalty(targets, context)
-    back = network.backward(
-        network.dz(z, a, targets, xp=xp), kept, targets.n, context, need_dx=False
-    )
-    return loss, back.gradients, kept.state
+    dz = network.dz(z, a, targets, xp=xp)
+    return loss, kept, dz, network.backward(dz, kept, targets.n, context, need_dx=False)

@@ -1,17 +1,21 @@
 """One call of training, from the arrays that it starts with to those that it ends with."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from xpmlp.arrays import Array, Arrays
+from xpmlp.backend import to_numpy
 from xpmlp.engines import Launcher
 from xpmlp.engines.interface import Job
+from xpmlp.maths.metrics import has_accuracy
 from xpmlp.maths.network import Network
-from xpmlp.maths.optimizers import Optimizer
+from xpmlp.maths.optimizers import Optimizer, slots_of
 from xpmlp.maths.schedules import Schedule
+from xpmlp.maths.settings import is_built_in
 from xpmlp.training.memory import check_training_fits
 from xpmlp.training.pacing import Pacer
 from xpmlp.training.programs import Train
@@ -34,6 +38,22 @@ class Descent:
     schedule: Schedule | None = None
     epochs_into_schedule: int = 0
     epochs_in_schedule: int = 1
+    accuracy: bool = False
+    """Whether to log it, if the loss is one that has it."""
+    diagnostics: bool = False
+
+    def learning_rates(self, epochs: range) -> list[float]:
+        """At the start of each of these epochs of a session, if the optimizer has such a thing."""
+        if not hasattr(self.optimizer, "learning_rate"):
+            return []
+        factors = np.ones(len(epochs))
+        if self.schedule is not None:
+            places, length = (
+                np.array(epochs, float) + self.epochs_into_schedule,
+                np.float64(self.epochs_in_schedule),
+            )
+            factors[:] = [self.schedule.factor(place, length, xp=np) for place in places]
+        return list((self.optimizer.learning_rate * factors).tolist())
 
 
 class Session:
@@ -54,7 +74,7 @@ class Session:
         single = descent.batch_size >= n_rows
         size = descent.batch_size if not single else n_rows if n_rows > 256 else -(-n_rows // 8) * 8
         if not self.backend.on_gpu:
-            check_training_fits(network, len(descent.optimizer.slots), size)
+            check_training_fits(network, len(slots_of(descent.optimizer)), size)
         self._next_order = descent.shuffle if callable(descent.shuffle) else None
         self._order: Array = None
 
@@ -62,25 +82,38 @@ class Session:
         self._parameter_names, self._slot_names = list(parameters), list(slots)
         dials = self._dials(descent, n_rows, -(-n_rows // size), single)
         order = None if single or not descent.shuffle else n_rows
+        figures = descent.accuracy and has_accuracy(network), descent.diagnostics
         program = Train(
-            network, descent.optimizer, "given" if "order" in dials else order, descent.schedule
+            network,
+            descent.optimizer,
+            "given" if "order" in dials else order,
+            descent.schedule,
+            *figures,
         )
-        self._job = Job(program, data, {**parameters, **slots, **self._moved(dials)}, n_rows, size)
+        unchanging = (
+            network.is_built_in and is_built_in(descent.optimizer) and is_built_in(descent.schedule)
+        )
+        self._job = Job(
+            program, data, {**parameters, **slots, **self._moved(dials)}, n_rows, size, unchanging
+        )
         self._run, self.engine = launcher.start(self._job)
         self._pacer = Pacer(self._job, self._run)
-        self.losses: list[float] = []
-        """One for each epoch that is complete."""
+        self.descent = descent
+        self.logs: dict[str, list[float]] = defaultdict(list)
+        """Each has a mean for each epoch that is complete."""
+        self.losses = self.logs["loss"]
 
     def train(self, epochs: int, report: Callable[[float, float], None] | None = None) -> None:
         """Train for more epochs, calling `report` with those done and the loss as it goes."""
         goal, job = len(self.losses) + epochs, self._job
         while (done := len(self.losses)) < goal:
-            for latest, losses in self._pacer.losses(done + self._queue_orders(goal - done)):
+            for latest, means in self._pacer.means(done + self._queue_orders(goal - done)):
                 if not math.isfinite(latest):
                     raise DivergenceError(f"the loss was {latest} by step {self._run.steps}")
-                self.losses += losses
+                for name, values in means.items():
+                    self.logs[name] += values
                 if report:
-                    report(self._run.steps / job.steps_per_sweep, losses[-1] if losses else latest)
+                    report(self._run.steps / job.steps_per_sweep, (means["loss"] or [latest])[-1])
 
     def set_rate(self, rate: float) -> None:
         self._run.assign(self._moved({"rate": np.asarray(rate, self._network.dtype)}))
@@ -100,10 +133,27 @@ class Session:
         begun = -(-self._run.steps // self._job.steps_per_sweep)
         return Memory(self._memory.seed, self._memory.epochs + begun, slots)
 
+    def diagnose(self) -> tuple[list[float], list[float]]:
+        """Each layer's gradient norm in the last epoch, and its share of dead units since the
+        last time that this was asked."""
+        fresh = self._unreached()
+        dead = [float(np.mean(to_numpy(x) == 0)) for x in self._run.state(fresh).values()]
+        self._run.assign(self._moved(fresh))
+        return [self.logs[f"norm[{i}]"][-1] for i in range(len(dead))], dead
+
+    def explain(self) -> list[str]:
+        return self._run.explain()
+
+    def _unreached(self) -> Arrays:
+        widths = enumerate(self._network.sizes[1:])
+        return {f"reached[{i}]": np.zeros(width, self._network.dtype) for i, width in widths}
+
     def _dials(self, descent: Descent, n_rows: int, per_epoch: int, single: bool) -> Arrays:
         """The state that only steers this call."""
         dials: dict[str, Array] = {"seed": np.asarray(self._memory.seed, "int64")}
         dials["epoch"] = np.asarray(self._memory.epochs, "int64")
+        if descent.diagnostics:
+            dials |= self._unreached()
         if descent.rate is not None:
             dials["rate"] = np.asarray(descent.rate, self._network.dtype)
         if descent.schedule is not None:

@@ -59,3 +59,9 @@ def sparse_inputs(network: Network, name: str, matrix: Any) -> SciPySparse:
             f"in {network.dtype}, with no NaN or infinity: fill in, rescale or drop it."
         )
     return SciPySparse(type(matrix)((values, matrix.indices, matrix.indptr), matrix.shape))
+
+
+def dense_only(x: Any) -> Any:
+    if is_sparse(x):
+        raise TypeError("x is a sparse matrix, whose gradient would be dense. Pass x.toarray().")
+    return x

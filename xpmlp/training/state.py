@@ -8,7 +8,7 @@ import numpy as np
 from xpmlp.arrays import Arrays
 from xpmlp.backend import Backend, library_of
 from xpmlp.maths.network import Network
-from xpmlp.maths.optimizers import Optimizer, slot_name
+from xpmlp.maths.optimizers import Optimizer, slot_name, slots_of
 from xpmlp.training.checks import is_finite
 
 
@@ -43,7 +43,7 @@ class Memory:
 
     def slots_for(self, network: Network, optimizer: Optimizer, backend: Backend) -> Arrays:
         """An optimizer with other slots than the last one had starts afresh."""
-        slots = _slot_shapes(network, optimizer.slots)
+        slots = _slot_shapes(network, slots_of(optimizer))
         if self.optimizer.keys() - {"t"} == slots.keys() and self.optimizer:
             return self.to(backend).optimizer
         zero = backend.asarray(np.zeros((), network.dtype))

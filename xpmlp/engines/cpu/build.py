@@ -7,8 +7,8 @@ from typing import Any
 
 from xpmlp.arrays import Array
 from xpmlp.compiler.graph import Node, in_order, rewrite
-from xpmlp.compiler.plan import make_plan
-from xpmlp.compiler.trace import Input, trace
+from xpmlp.compiler.plan import Plan, make_plan
+from xpmlp.compiler.trace import Input, Traced
 from xpmlp.engines.cpu import jit
 from xpmlp.engines.cpu.calls import Caller
 from xpmlp.engines.cpu.driver import Help, Lead, Work
@@ -18,7 +18,6 @@ from xpmlp.engines.cpu.schedule import Schedule
 from xpmlp.engines.cpu.tape import record
 from xpmlp.engines.cpu.target import Target
 from xpmlp.engines.cpu.traffic import split_sums
-from xpmlp.engines.interface import Program
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,9 @@ class Build:
     layout: Layout
     inputs: tuple[Input, ...]
     stores: list[Node]
+    plan: Plan
+    kernels: list[jit.Kernel]
+    target: Target
     n_shares: int
     cost: int
     """Of one step, in vector multiply-adds."""
@@ -41,10 +43,8 @@ class Build:
 
 
 @lru_cache(maxsize=128)
-def build(
-    program: Program, inputs: tuple[Input, ...], batch_size: int, n_threads: int, target: Target
-) -> Build:
-    stores = rewrite(trace(program, inputs), ChooseProducts(target, batch_size))
+def build(traced: Traced, batch_size: int, n_threads: int, target: Target) -> Build:
+    stores = rewrite(traced.stores, ChooseProducts(target, batch_size))
     stores = split_sums(stores, batch_size, target)
     stores = keep_last_phase_short(stores, batch_size, target)
     plan = make_plan(stores)
@@ -52,13 +52,27 @@ def build(
 
     single = any(n.dtype == "float32" and n.op not in ("data", "take") for n in in_order(stores))
     lanes = target.lanes("float32" if single else "float64")
-    layout = Layout(schedule, inputs, lanes)
+    layout = Layout(schedule, traced.inputs, lanes)
     caller = Caller(target, layout, plan.shared | plan.local, lanes, batch_size)
     calls = {stage: caller.calls(stage) for stage in schedule.costs}
 
     driver: list[jit.Kernel] = [Work(), Lead(), Help()]
-    address = jit.addresses([*driver, *(c.kernel for cs in calls.values() for c in cs)], target)
+    kernels = list(dict.fromkeys(call.kernel for stage in calls.values() for call in stage))
+    address = jit.addresses([*driver, *kernels], target)
     tape = record(schedule.phases, calls, address)
     work, lead, help_ = (address[kernel] for kernel in driver)
     n_shares, cost = max(map(len, schedule.phases)), sum(schedule.costs.values())
-    return Build(tape, layout, inputs, stores, n_shares, cost, work, lead, help_)
+    return Build(
+        tape,
+        layout,
+        traced.inputs,
+        stores,
+        plan,
+        kernels,
+        target,
+        n_shares,
+        cost,
+        work,
+        lead,
+        help_,
+    )

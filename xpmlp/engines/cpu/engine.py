@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from xpmlp.arrays import Array, Arrays
+from xpmlp.compiler.describe import describe
 from xpmlp.engines.cpu.build import Build, build
 from xpmlp.engines.cpu.driver import Control
 from xpmlp.engines.cpu.tape import Slot
@@ -13,7 +14,7 @@ from xpmlp.engines.cpu.target import Target
 from xpmlp.engines.cpu.threads import Team
 from xpmlp.engines.cpu.workspace import Workspace, address
 from xpmlp.engines.interface import Job
-from xpmlp.engines.signature import arrays_of, dtype_for_kernels, inputs_of, outputs
+from xpmlp.engines.signature import arrays_of, dtype_for_kernels, graph_of, outputs
 
 MOST_BYTES_SPARED = 2**19
 """Setting up a workspace takes longer than a small run, so each build keeps one this small."""
@@ -25,7 +26,7 @@ class CpuEngine:
     n_threads: int
 
     def start(self, job: Job) -> "CpuRun":
-        built = build(job.program, inputs_of(job), job.batch_size, self.n_threads, self.target)
+        built = build(graph_of(job), job.batch_size, self.n_threads, self.target)
         return CpuRun(job, built)
 
 
@@ -71,6 +72,11 @@ class CpuRun:
 
     def results(self) -> Arrays:
         return self._results
+
+    def explain(self) -> list[str]:
+        built = self._built
+        sources = (f"; {type(k).__name__}\n{k.write(built.target).source()}" for k in built.kernels)
+        return [describe(built.plan), "\n\n".join(sources)]
 
     def _point_at(self, arrays: Arrays) -> None:
         self._arrays |= arrays

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from xpmlp.compiler.graph import Node, Untraceable, in_order, rewrite
-from xpmlp.compiler.plan import make_plan
-from xpmlp.compiler.trace import Input, trace
+from xpmlp.compiler.plan import Plan, make_plan
+from xpmlp.compiler.trace import Traced
 from xpmlp.engines.cuda.layout import Layout
 from xpmlp.engines.cuda.methods import ChooseMethods
 from xpmlp.engines.cuda.schedule import Schedule, is_small
 from xpmlp.engines.cuda.source import Launch, Source, write_source
-from xpmlp.engines.interface import Program
 
 MOST_IN_A_DIMENSION = 2**30
 """Kernels count a matrix's rows and columns in 32 bits, though its cells in 64."""
@@ -21,19 +20,19 @@ class Build:
     source: Source
     layout: Layout
     stores: list[Node]
+    plan: Plan
     resident: bool
 
 
 @lru_cache(maxsize=128)
 def build(
-    program: Program,
-    inputs: tuple[Input, ...],
+    traced: Traced,
     batch_size: int,
     precision: str | None,
     shared_limit: int,
 ) -> Build:
     """`shared_limit` is the most shared memory that the card lets one thread block have."""
-    stores = rewrite(trace(program, inputs), ChooseMethods(batch_size, precision))
+    stores = rewrite(traced.stores, ChooseMethods(batch_size, precision))
     nodes, plan = in_order(stores), make_plan(stores)
     sizes = [n for node in nodes for n in node.shape if isinstance(n, int)]
     if max(batch_size, *sizes) > MOST_IN_A_DIMENSION:
@@ -41,8 +40,8 @@ def build(
 
     def attempt(*, resident: bool) -> Build:
         schedule = Schedule(plan, batch_size, shared_limit, resident)
-        layout = Layout(schedule, inputs, stores)
-        return Build(write_source(schedule, layout), layout, stores, resident)
+        layout = Layout(schedule, traced.inputs, stores)
+        return Build(write_source(schedule, layout), layout, stores, plan, resident)
 
     if is_small(nodes, batch_size):
         built = attempt(resident=True)

@@ -12,6 +12,7 @@ import numpy as np
 
 from xpmlp.arrays import Array, Arrays
 from xpmlp.backend import Backend
+from xpmlp.compiler.describe import describe
 from xpmlp.compiler.graph import Node, count
 from xpmlp.engines.cuda import cublaslt
 from xpmlp.engines.cuda.build import Build, build
@@ -19,7 +20,7 @@ from xpmlp.engines.cuda.layout import LOG_LENGTH
 from xpmlp.engines.cuda.source import Launch
 from xpmlp.engines.cuda.tiling import THREADS
 from xpmlp.engines.interface import Job
-from xpmlp.engines.signature import arrays_of, dtype_for_kernels, inputs_of, outputs
+from xpmlp.engines.signature import arrays_of, dtype_for_kernels, graph_of, outputs
 
 OPTIONS = ("--std=c++17",)
 MOST_LAUNCHES_A_GRAPH = 256
@@ -39,7 +40,7 @@ class CudaEngine:
                 k: cupy.ascontiguousarray(x, dtype_for_kernels(x.dtype)) for k, x in arrays.items()
             }
             limit = _shared_limit(cupy, cupy.cuda.Device().id)
-            built = build(job.program, inputs_of(job), job.batch_size, self.precision, limit)
+            built = build(graph_of(job), job.batch_size, self.precision, limit)
             return CudaRun(self, job, data, built)
 
 
@@ -94,6 +95,9 @@ class CudaRun:
 
     def results(self) -> Arrays:
         return self._results
+
+    def explain(self) -> list[str]:
+        return [describe(self._built.plan), self._built.source.text]
 
     def _enqueue(self, start: int, stop: int) -> None:
         if self._built.resident:

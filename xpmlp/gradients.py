@@ -1,0 +1,208 @@
+"""Checking hand-derived derivatives against central differences, in float64."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xpmlp.arrays import Array, Arrays
+from xpmlp.backend import NUMPY
+from xpmlp.maths.activations import ACTIVATIONS, Activation, Softmax
+from xpmlp.maths.layers import Context
+from xpmlp.maths.losses import Loss
+from xpmlp.maths.network import Network
+from xpmlp.training import checks, inspection
+from xpmlp.training.sparse import dense_only
+
+ROWS, UNITS, ENTRIES = 60, 4, 12
+STEPS = 1e-5, 1e-6, 1e-7
+
+
+class GradientError(AssertionError):
+    """A hand-derived derivative disagrees with central differences."""
+
+
+def check_gradients(
+    subject: Any, x: Array = None, y: Array = None, *, tolerance: float = 1e-6, seed: int = 0
+) -> float:
+    """Check an activation, a loss, or a whole model, and return the largest relative error.
+
+    A model has each of its formulas checked alone, and then some entries of every gradient, on
+    `x` and `y` or on random rows. Points that lie on a kink are stepped over.
+
+    Raises:
+        GradientError: It names the method that is wrong, and where it is most wrong.
+
+    >>> check_gradients(ACTIVATIONS["gelu"]) < 1e-6
+    True
+    """
+    rng = np.random.default_rng(seed)
+    with np.errstate(all="ignore"):
+        if isinstance(subject, Activation):
+            return _check_activation(subject, rng, tolerance)
+        if isinstance(subject, Loss):
+            return _check_loss(subject, rng, tolerance)
+        if not hasattr(subject, "_architecture"):
+            raise TypeError(
+                f"{subject!r} has no derivative to check. Pass an Activation, a Loss, an MLP or a "
+                "fitted estimator. Pass a formula as an object, not as its class."
+            )
+        pieces = {id(g): g for g in (*subject._architecture.activations, subject._network.loss)}
+        errors = [
+            check_gradients(piece, tolerance=tolerance, seed=seed) for piece in pieces.values()
+        ]
+        return max(*errors, *_check_model(subject, x, y, rng, tolerance))
+
+
+def _check_activation(g: Activation, rng: np.random.Generator, tolerance: float) -> float:
+    # A dy of ones would hide a backward that ignores it.
+    z, dy = _spread(rng), rng.uniform(0.5, 2, (ROWS, UNITS))
+    claimed = g.backward(dy, z, g.forward(z, xp=np), xp=np)
+    slopes = _by_columns(lambda z: dy * g.forward(z, xp=np), z)
+    return _compare(
+        f"{type(g).__name__}.backward", claimed, slopes, tolerance, lambda i: f"z = {z[i]:.6g}"
+    )
+
+
+def _check_loss(loss: Loss, rng: np.random.Generator, tolerance: float) -> float:
+    """Through each activation that it may follow, since its forward may be written in z."""
+    errors = []
+    for name in loss.outputs or ["identity"]:
+        g, z = ACTIVATIONS[name], _spread(rng) / 2
+        a, y = g.forward(z, xp=np), _targets(loss, g, (ROWS, UNITS), rng)
+        slopes = _by_columns(lambda z: loss.forward(z, g.forward(z, xp=np), y, xp=np), z)  # noqa: B023
+        claims = {"backward": g.backward(loss.backward(a, y, xp=np), z, a, xp=np)}
+        if name in loss.outputs[:1]:
+            claims[f"outputs, which promises dz = a - y after {name},"] = a - y
+        for part, claimed in claims.items():
+            where = lambda i: f"a = {a[i]:.6g}, y = {y[i]:.6g}"  # noqa: B023, E731
+            errors.append(
+                _compare(f"{type(loss).__name__}.{part}", claimed, slopes, tolerance, where)
+            )
+    return max(errors)
+
+
+def _check_model(
+    model: Any, x: Array, y: Array, rng: np.random.Generator, tolerance: float
+) -> Iterator[float]:
+    network = replace(model._architecture, dtype="float64", frozen=()).network()
+    if x is None:
+        x = rng.normal(size=(8, network.n_inputs)) / network.input_scale
+    if y is None:
+        y = _targets(network.loss, network.output, (len(x), network.n_outputs), rng)
+    data = checks.dataset(network, NUMPY, dense_only(x), y)
+    values = {name: array.astype(float) for name, array in model._values(NUMPY).items()}
+    values |= model._memory.noise(NUMPY)
+    context = Context(np, values, training=True, positions=np.arange(len(data["x"])))
+    step = inspection.backprop(network, data["x"], data["y"], None, context)
+    names = [p.name for p in (*network.weights, *network.biases)]
+    gradients = dict(zip(names, step.dw + step.db, strict=True)) | dict(step.dnorms)
+    scale = max(np.abs(gradient).max() for gradient in gradients.values())
+    for name, gradient in reversed(gradients.items()):
+        entries = rng.choice(gradient.size, min(ENTRIES, gradient.size), replace=False)
+        slopes = _slopes(partial(_nudged_losses, network, data, context, values[name], entries))
+        yield _compare(
+            f"The gradient for {name}",
+            gradient.flat[entries],
+            slopes,
+            tolerance,
+            partial(_entry, entries),
+            scale,
+        )
+
+
+def _entry(entries: Array, i: Any) -> str:
+    return f"entry {entries[i]}"
+
+
+def _nudged_losses(
+    network: Network, data: Arrays, context: Context, array: Array, entries: Array, h: float
+) -> Array:
+    losses = []
+    for entry in entries:
+        array.flat[entry] = (old := array.flat[entry]) + h
+        kept, a = network.forward(data["x"], context)
+        targets = network.targets(a, data["y"], None, xp=np)
+        losses.append(
+            network.mean_loss(kept.y, a, targets, xp=np) + network.penalty(targets, context)
+        )
+        array.flat[entry] = old
+    return np.array(losses)
+
+
+def _by_columns(function: Callable[[Array], Array], z: Array) -> "Slopes":
+    """The slopes of each row's sum. Rows are independent, so a whole column moves at once."""
+    return _slopes(
+        lambda h: np.stack([function(z + h * unit).sum(axis=1) for unit in np.eye(UNITS)], axis=1)
+    )
+
+
+class Slopes(NamedTuple):
+    """Each has a first axis for `STEPS`."""
+
+    central: Array
+    noise: Array
+    """How far rounding alone could move it."""
+    bend: Array
+    """The difference between the slopes on the two sides."""
+
+
+def _slopes(moved_by: Callable[[float], Array]) -> Slopes:
+    here, above, below = (
+        moved_by(0.0),
+        *(np.array([moved_by(sign * h) for h in STEPS]) for sign in (1, -1)),
+    )
+    h = np.reshape(STEPS, (-1,) + (1,) * here.ndim)
+    noise = 8 * np.spacing(np.abs(here)) / h
+    return Slopes((above - below) / (2 * h), noise, np.abs(above + below - 2 * here) / h)
+
+
+def _compare(
+    what: str,
+    claimed: Array,
+    slopes: Slopes,
+    tolerance: float,
+    where: Callable[[Any], str],
+    scale: float = 0.0,
+) -> float:
+    """An entry passes if any step size bears it out: a kink nearby spoils only the larger ones."""
+    central, noise, bend = slopes
+    if np.shape(claimed) != central.shape[1:]:
+        raise GradientError(
+            f"{what} gives shape {np.shape(claimed)}. It must give {central.shape[1:]}."
+        )
+    # Where the function is smooth, the bend shrinks with the step. Right on a kink it does not.
+    on_kink = bend[-1] > 0.1 * bend[0] + 10 * noise[-1]
+    usable = np.isfinite(central).all(axis=0) & ~on_kink
+    if not usable.any() and not on_kink.any():
+        raise GradientError(
+            f"{what} cannot be checked: its function is not finite at any point tried."
+        )
+    sizes = np.abs(central[0][usable])
+    floor = 1e-2 * max(scale, np.median(sizes) if sizes.size else 0.0, 1e-12)
+    errors = (
+        np.maximum(np.abs(claimed - central) - noise, 0) / np.maximum(np.abs(central), floor)
+    ).min(axis=0)
+    errors = np.where(usable, np.nan_to_num(errors, nan=np.inf), 0.0)
+    worst = np.unravel_index(errors.argmax(), errors.shape)
+    if errors[worst] > tolerance:
+        raise GradientError(
+            f"{what} is wrong at {np.sum(errors > tolerance)} of {usable.sum()} points. "
+            f"At {where(worst)} it gives {claimed[worst]:.9g}, "
+            f"and central differences give {central[1][worst]:.9g}."
+        )
+    return float(errors[worst])
+
+
+def _spread(rng: np.random.Generator) -> Array:
+    """Points near zero, and further out."""
+    return rng.normal(size=(ROWS, UNITS)) * np.geomspace(0.05, 4, ROWS)[:, None]
+
+
+def _targets(loss: Loss, g: Activation, shape: tuple[int, int], rng: np.random.Generator) -> Array:
+    low, high = loss.targets
+    low = max(low, min(high, 3) - 6)
+    y = rng.uniform(low, min(high, low + 6), shape)
+    return np.abs(y) / np.abs(y).sum(axis=1, keepdims=True) if isinstance(g, Softmax) else y

@@ -1,0 +1,35 @@
+"""Writing a file so that, whatever happens, it is either the old one or the new one."""
+
+import os
+import secrets
+import shutil
+from pathlib import Path
+from typing import TypeAlias
+
+FilePath: TypeAlias = str | os.PathLike[str]
+
+
+def write_atomically(path: FilePath, content: bytes) -> None:
+    """A killed process may leave a draft, named `.xpmlp-*.tmp`, beside the file."""
+    target = check_destination(path)
+    draft = target.with_name(f".xpmlp-{secrets.token_hex(8)}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            if target.exists():  # Before any content, in case the old file was private.
+                shutil.copymode(target, draft)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def check_destination(path: FilePath) -> Path:
+    """The file that `path` leads to, through any links."""
+    target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"{path} cannot be written: its folder does not exist. Make it.")
+    if target.exists() and not target.is_file():
+        raise OSError(f"{path} is a folder or a device, and will not be replaced. Name a file.")
+    return target

@@ -1,0 +1,83 @@
+"""The container of a saved model: a safetensors file with a versioned description in JSON.
+
+`docs/file-format.md` specifies it. Reading one runs no code of the file's.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from xpmlp.arrays import Arrays
+from xpmlp.backend import to_numpy
+from xpmlp.io.atomic import FilePath, write_atomically
+
+VERSION = 1
+CODES = {"float32": "F32", "float64": "F64", "int64": "I64"}
+
+Description: TypeAlias = dict[str, Any]
+Expected: TypeAlias = Mapping[str, tuple[tuple[int, ...], str]]
+"""The shape and dtype of each tensor."""
+
+
+def write(path: FilePath, description: Description, tensors: Arrays) -> None:
+    # safetensors copies an array's memory as it lies, whatever its strides.
+    arrays = {name: np.asarray(to_numpy(array), order="C") for name, array in tensors.items()}
+    text = json.dumps({"version": VERSION, **description})
+    write_atomically(path, safetensors.numpy.save(arrays, {"xpmlp": text}))
+
+
+class ModelFile:
+    def __init__(self, opened: Any) -> None:
+        self._opened = opened
+        if "xpmlp" not in (opened.metadata() or {}):
+            raise ValueError("it is a safetensors file, but not one that xpmlp saved")
+        self.description: Description = json.loads(opened.metadata()["xpmlp"])
+        self.names: set[str] = set(opened.keys())
+        if (version := self.description["version"]) != VERSION:
+            raise ValueError(
+                f"it is in format version {version!r}, and this xpmlp reads only version "
+                f"{VERSION}. Install a newer xpmlp"
+            )
+
+    def check_layers(self, n_layers: int) -> None:
+        """Before a network of that many is built."""
+        if n_layers > len(self.names):
+            raise ValueError(f"it describes {n_layers} layers, but has {len(self.names)} tensors")
+
+    def tensors(self, expected: Expected) -> Arrays:
+        """All of them. Nothing is read until every one is seen to be as the description says."""
+        if strays := sorted(self.names ^ expected.keys()):
+            raise ValueError(f"its description and its tensors disagree about {strays[:5]}")
+        for name, (shape, dtype) in expected.items():
+            header = self._opened.get_slice(name)
+            if (found := (tuple(header.get_shape()), header.get_dtype())) != (shape, CODES[dtype]):
+                raise ValueError(f"{name} is {found}, but its description says {shape}, {dtype}")
+        arrays = {name: np.array(self._opened.get_tensor(name)) for name in expected}
+        if damaged := [name for name, array in arrays.items() if not np.isfinite(array).all()]:
+            raise ValueError(f"{damaged[0]} holds NaN or infinity")
+        return arrays
+
+
+@contextmanager
+def reading(path: FilePath) -> Iterator[ModelFile]:
+    """Any fault of the file's content, found here or in the block, is a ValueError naming it."""
+    open(path, "rb").close()  # For the usual errors, if it is missing or may not be read.
+    try:
+        with safetensors.safe_open(path, "numpy") as opened:
+            yield ModelFile(opened)
+    except safetensors.SafetensorError as error:
+        raise ValueError(
+            f"{path} cannot be loaded: it is cut short, or is not a safetensors file ({error}). "
+            "Copy it again, or save it again with xpmlp."
+        ) from None
+    except ValueError as error:
+        raise ValueError(f"{path} cannot be loaded: {str(error).rstrip('.')}.") from None
+    except (LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
+        raise ValueError(
+            f"{path} cannot be loaded: its description is damaged ({error!r})."
+        ) from None

@@ -1,0 +1,171 @@
+"""Between an architecture with its parameters, and a PyTorch `Sequential`."""
+
+from typing import Any
+
+import numpy as np
+
+from xpmlp.arrays import Array, Arrays
+from xpmlp.backend import to_numpy
+from xpmlp.extras import extra
+from xpmlp.maths import activations as g
+from xpmlp.maths.normalization import EPS, MOMENTUM
+from xpmlp.training.architecture import Architecture
+
+# Each activation's module, and the arguments that make it the same function.
+MODULES: dict[type, tuple[str, dict[str, Any]]] = {
+    g.Identity: ("Identity", {}),
+    g.ReLU: ("ReLU", {}),
+    g.LeakyReLU: ("LeakyReLU", {}),
+    g.Sigmoid: ("Sigmoid", {}),
+    g.Tanh: ("Tanh", {}),
+    g.Softmax: ("Softmax", {"dim": 1}),
+    g.GELU: ("GELU", {"approximate": "tanh"}),
+    g.SiLU: ("SiLU", {}),
+    g.ELU: ("ELU", {}),
+    g.SELU: ("SELU", {}),
+    g.Softplus: ("Softplus", {"beta": 1}),
+    g.Mish: ("Mish", {}),
+}
+SETTINGS: dict[type, tuple[str, str]] = {
+    g.LeakyReLU: ("slope", "negative_slope"),
+    g.ELU: ("alpha", "alpha"),
+}
+NORMS = {"layer": "LayerNorm", "batch": "BatchNorm1d"}
+NORM_ARRAYS = {
+    "scale": "weight",
+    "shift": "bias",
+    "mean": "running_mean",
+    "variance": "running_var",
+}
+
+
+def to_sequential(architecture: Architecture, parameters: Arrays) -> Any:
+    """In evaluation mode, on the CPU. `input_scale` is folded into the first weights."""
+    torch = extra("torch", "torch")
+    if any(architecture.skips):
+        raise ValueError("A Sequential cannot hold residual connections. Use to_onnx.")
+    nn, dtype, modules = torch.nn, getattr(torch, architecture.dtype), []
+
+    def fill(tensor: Any, array: Array, layer: int) -> None:
+        tensor.detach().copy_(torch.tensor(np.ascontiguousarray(array)))
+        tensor.requires_grad_(tensor.requires_grad and layer not in architecture.frozen)
+
+    for i, activation in enumerate(architecture.activations):
+        # Without its own starting weights, which would draw from PyTorch's global generator.
+        modules.append(
+            linear := nn.utils.skip_init(nn.Linear, *architecture.sizes[i : i + 2], dtype=dtype)
+        )
+        fill(
+            linear.weight,
+            to_numpy(parameters[f"weights[{i}]"]).T * (1 if i else architecture.input_scale),
+            i,
+        )
+        fill(linear.bias, to_numpy(parameters[f"biases[{i}]"]), i)
+        hidden = i < len(architecture.dropout)
+        if hidden and architecture.normalization:
+            options = {"momentum": MOMENTUM} if architecture.normalization == "batch" else {}
+            modules.append(
+                norm := getattr(nn, NORMS[architecture.normalization])(
+                    architecture.sizes[i + 1], EPS, dtype=dtype, **options
+                )
+            )
+            for ours, theirs in NORM_ARRAYS.items():
+                if f"{ours}[{i}]" in parameters:
+                    fill(getattr(norm, theirs), to_numpy(parameters[f"{ours}[{i}]"]), i)
+        modules.append(_module(nn, activation))
+        if hidden and architecture.dropout[i]:
+            modules.append(nn.Dropout(architecture.dropout[i]))
+    return nn.Sequential(*modules).eval()
+
+
+def from_sequential(model: Any) -> tuple[dict[str, Any], Arrays]:
+    """Arguments for `MLP`, and its parameters. Each Linear may be followed, in this order, by a
+    normalisation, an activation and dropout."""
+    nn = extra("torch", "torch").nn
+    if type(model) is not nn.Sequential:
+        raise TypeError(f"model is a {type(model).__name__}. Pass a torch.nn.Sequential.")
+    left = [module for module in _leaves(nn, model) if type(module) is not nn.Identity]
+    left = left[1:] if left and type(left[0]) is nn.Flatten else left
+
+    def next_if(*names: str) -> Any:
+        return left.pop(0) if left and type(left[0]) in [getattr(nn, x) for x in names] else None
+
+    arrays: dict[str, Array] = {}
+    activations: list[g.Activation] = []
+    norms, dropout = [], []
+    while linear := next_if("Linear"):
+        i = len(activations)
+        arrays[f"weights[{i}]"] = to_numpy(linear.weight).T
+        arrays[f"biases[{i}]"] = (
+            np.zeros(linear.out_features) if linear.bias is None else to_numpy(linear.bias)
+        )
+        norms.append(_norm(next_if(*NORMS.values()), i, arrays))
+        activations.append(_activation(next_if(*(name for name, _ in MODULES.values()))))
+        dropout.append(getattr(next_if("Dropout"), "p", 0.0))
+    if left or not activations:
+        raise ValueError(
+            f"{left[0] if left else model} has no place in an MLP. Each Linear may be followed "
+            "only by a LayerNorm or BatchNorm1d, an activation and Dropout, in that order."
+        )
+    if norms[-1] or len(set(norms[:-1])) > 1:
+        raise ValueError("An MLP has one kind of normalisation, in all hidden layers or none.")
+    weights = [arrays[f"weights[{i}]"] for i in range(len(activations))]
+    return {
+        "sizes": [weights[0].shape[0], *(w.shape[1] for w in weights)],
+        "activations": activations,
+        "dropout": dropout[:-1],
+        "normalization": norms[0],
+        "dtype": "float64" if weights[0].dtype == np.float64 else "float32",
+    }, arrays
+
+
+def _leaves(nn: Any, module: Any) -> list[Any]:
+    return (
+        [x for inner in module for x in _leaves(nn, inner)]
+        if type(module) is nn.Sequential
+        else [module]
+    )
+
+
+def _module(nn: Any, activation: g.Activation) -> Any:
+    name, options = MODULES.get(type(activation), ("Identity", {}))
+    if setting := SETTINGS.get(type(activation)):
+        options = {setting[1]: getattr(activation, setting[0])}
+    module = getattr(nn, name)(**options)
+    if _activation(module) != activation:
+        raise ValueError(f"PyTorch has no module for {activation!r}. Use to_onnx.")
+    return module
+
+
+def _activation(module: Any) -> g.Activation:
+    if module is None:
+        return g.Identity()
+    kind, options = next(
+        (k, x) for k, (name, x) in MODULES.items() if name == type(module).__name__
+    )
+    same = {"dim": (1, -1, None)}  # Of a matrix, these are all its rows.
+    wrong = any(
+        getattr(module, name) not in same.get(name, [value]) for name, value in options.items()
+    )
+    if wrong or getattr(module, "threshold", 20) < 20:
+        raise ValueError(f"{module} differs from xpmlp's, which is {type(module)(**options)}.")
+    ours, theirs = SETTINGS.get(kind, (None, None))
+    return kind(**{ours: getattr(module, theirs)} if ours and theirs else {})  # type: ignore[no-any-return]
+
+
+def _norm(module: Any, layer: int, arrays: dict[str, Array]) -> str | None:
+    if module is None:
+        return None
+    kind = next(kind for kind, name in NORMS.items() if name == type(module).__name__)
+    if module.eps != EPS or not getattr(module, "track_running_stats", True):
+        raise ValueError(
+            f"{module} differs from xpmlp's, which has eps={EPS} and running statistics."
+        )
+    width = len(arrays[f"biases[{layer}]"])
+    for ours, theirs in NORM_ARRAYS.items():
+        if hasattr(module, theirs):
+            tensor = getattr(module, theirs)
+            arrays[f"{ours}[{layer}]"] = (
+                np.full(width, float(ours == "scale")) if tensor is None else to_numpy(tensor)
+            )
+    return kind

@@ -1,0 +1,33 @@
+"""Opening a saved model of any class."""
+
+from importlib import import_module
+from typing import Any
+
+from xpmlp.backend import BackendChoice, get_backend
+from xpmlp.io import model_file
+from xpmlp.io.atomic import FilePath
+from xpmlp.io.values import Formulas
+from xpmlp.maths.settings import look_up
+
+MODULES = {"MLP": "model", "MLPClassifier": "estimators", "MLPRegressor": "estimators"}
+
+
+def load(
+    path: FilePath, *, backend: BackendChoice = "auto", formulas: Formulas | None = None
+) -> Any:
+    """The model that `save` or a checkpoint wrote. No code from the file is run.
+
+    Args:
+        backend: Where it should compute, whichever backend saved it.
+        formulas: Any of your own that it uses, by the names of their classes, as in
+            `{"Sine": Sine}`. A class gets its saved attributes back; an object is used as it is.
+
+    Raises:
+        ValueError: The file is cut short, damaged, not xpmlp's, or from a newer format.
+    """
+    get_backend(backend)
+    with model_file.reading(path) as file:
+        name = file.description["class"]
+        kind = getattr(import_module(f"xpmlp.{look_up('class', name, MODULES)}"), name)
+        model = kind._read(file, formulas or {})
+    return model.to(backend) if name == "MLP" else model.set_params(backend=backend)

@@ -1,0 +1,68 @@
+"""An `MLP` leaving for other libraries, and arriving from them."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from xpmlp.arrays import Arrays
+from xpmlp.backend import NUMPY
+from xpmlp.compiler.graph import Size, Untraceable
+from xpmlp.compiler.trace import Input, trace
+from xpmlp.io import onnx, pytorch, scikit_learn
+from xpmlp.io.atomic import FilePath, write_atomically
+from xpmlp.maths import settings
+from xpmlp.maths.activations import Identity
+from xpmlp.maths.losses import LOSSES, Loss
+from xpmlp.model.core import Core
+from xpmlp.training.programs import Predict
+
+
+class Exchange(Core):
+    def to_onnx(self, path: FilePath) -> None:
+        """Write `predict` as an ONNX model, with the input "x" and the output "a".
+
+        It comes from the traced equations, so it may hold formulas of your own.
+        """
+        parameters, network = self._values(NUMPY), self._network
+        x = Input("data", "x", (Size.DATA, network.n_inputs), self.dtype)
+        state = (Input("state", p.name, p.shape, self.dtype) for p in network.parameters)
+        try:
+            (store,) = trace(Predict(network), (x, *state))
+            content = onnx.to_onnx(store.args[0], parameters)
+        except Untraceable as error:
+            raise ValueError(
+                f"This model cannot be exported: {error}. Rewrite that formula."
+            ) from error
+        write_atomically(path, content)
+
+    def to_torch(self) -> Any:
+        """A `torch.nn.Sequential` that predicts the same, with copies of the weights."""
+        return pytorch.to_sequential(self._architecture, self._values(NUMPY))
+
+    @classmethod
+    def from_torch(cls, model: Any, **options: Any) -> Self:
+        """From a `torch.nn.Sequential`. `options` go to `MLP`, as in `loss="huber"`.
+
+        If `model` gives logits, `loss="cross_entropy"` or `"binary_cross_entropy"` adds the
+        softmax or sigmoid that xpmlp's losses follow.
+        """
+        arguments, parameters = pytorch.from_sequential(model)
+        if options.get("loss") is not None and arguments["activations"][-1] == Identity():
+            needs = settings.formula("loss", options["loss"], Loss, LOSSES).outputs
+            arguments["activations"][-1] = (*needs, "identity")[0]
+        return cls._holding(parameters, arguments | options)
+
+    @classmethod
+    def from_sklearn(cls, estimator: Any, **options: Any) -> Self:
+        """From a fitted `MLPClassifier` or `MLPRegressor` of scikit-learn's.
+
+        `classify` then gives places in its `classes_`.
+        """
+        arguments, parameters = scikit_learn.from_estimator(estimator)
+        return cls._holding(parameters, arguments | options)
+
+    @classmethod
+    def _holding(cls, parameters: Arrays, arguments: dict[str, Any]) -> Self:
+        net = cls(**arguments)
+        net._keep({name: np.array(x, order="C") for name, x in parameters.items()}, net._memory)
+        return net.to(net.backend)
