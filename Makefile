@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 # For ci/gpu: what a machine that has CuPy, PyTorch, JAX and pytest is still likely to lack.
 WHEELS ?= array-api-compat array-api-strict platformdirs tqdm
 
-.PHONY: demo test lint bench peers nvrtc wheels
+.PHONY: demo test lint bench docs peers nvrtc wheels
 
 demo: $(VENV)/examples.installed
 	$(BIN)/python examples/digits.py
@@ -23,6 +23,9 @@ lint: $(VENV)/lint.installed
 
 bench: peers
 	$(BIN)/python -m benchmarks $(ARGS)
+
+docs: $(VENV)/examples.installed
+	$(BIN)/python -m docs.reference > docs/api.md
 
 peers: $(VENV)/peers.installed
 

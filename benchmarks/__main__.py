@@ -12,12 +12,12 @@ import argparse
 import sys
 from importlib.metadata import packages_distributions, version
 
-from benchmarks import contenders, estimators, prediction, startup, training, workloads
+from benchmarks import contenders, estimators, formulas, prediction, startup, training, workloads
 from benchmarks.race import Race
 from xpmlp.engines import PRECISIONS
 from xpmlp.machine import default_threads
 
-CPU_PARTS, GPU_PARTS = ("fit", "drawn", "predict", "startup", "estimators"), ("fit",)
+CPU_PARTS, GPU_PARTS = ("fit", "drawn", "predict", "startup", "estimators", "formulas"), ("fit",)
 PEERS = "sklearn", "torch", "jax", "numpy", "cupy"
 
 
@@ -58,6 +58,8 @@ def main() -> None:
     if "estimators" in parts and fixed:
         pair = [c for c in field if c.library in ("xpmlp", "sklearn")]
         faults += estimators.report(fixed, Race(pair, options.rounds, options.seconds))
+    if "formulas" in parts and fixed:
+        formulas.report(fixed, race)
     if faults:
         sys.exit("\n".join(["A library failed, or did not do the same work:", *faults]))
 

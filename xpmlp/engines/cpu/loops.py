@@ -125,9 +125,15 @@ class _Mapper:
         for i, total in totals.items():
             term = self.kernel.terms[i]
             more = self.values[term.args[0]]
-            if self.left is not None:
-                more = first_lanes(self.left, self.lanes).where(more, NEUTRAL[term.op])
+            more = self._within_row(more, NEUTRAL[term.op])
             total.set(OPERATIONS[REDUCTIONS[term.op]](more, total.get()))
+
+    def _within_row(self, vector: Value, neutral: float) -> Any:
+        """A branch, so that only the last vector of a row pays for a mask."""
+        left, lanes = self.f.alike(self.left)[0], self.lanes
+        return self.f.either(
+            left >= lanes, lambda: vector, lambda: first_lanes(left, lanes).where(vector, neutral)
+        )
 
     def end_reductions(self, totals: dict[int, Variable]) -> None:
         for i, total in totals.items():
