@@ -1,6 +1,7 @@
 """A traced graph as an ONNX model. So any formula that can be compiled can be exported."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -10,14 +11,18 @@ from xpmlp.compiler.graph import Node, Size, Untraceable, in_order
 from xpmlp.extras import extra
 
 OPSET, IR_VERSION = 18, 8
+SAME_NAME = "abs floor ceil round sqrt exp log tanh sin cos pow equal less greater where transpose"
 OPERATORS = {
-    **{name: name.title() for name in ("abs", "floor", "ceil", "round", "sqrt", "exp", "log")},
-    **{name: name.title() for name in ("tanh", "sin", "cos", "pow", "equal", "less", "where")},
+    **{name: name.title() for name in SAME_NAME.split()},
     **{"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "negative": "Neg"},
-    **{"maximum": "Max", "minimum": "Min", "less_equal": "LessOrEqual", "transpose": "Transpose"},
+    **{"maximum": "Max", "minimum": "Min"},
+    **{"less_equal": "LessOrEqual", "greater_equal": "GreaterOrEqual"},
 }
 ON_MASKS = {"bitwise_and": "And", "bitwise_or": "Or", "bitwise_xor": "Xor", "bitwise_invert": "Not"}
 REDUCTIONS = {"sum": "ReduceSum", "max": "ReduceMax", "min": "ReduceMin"}
+
+Apply: TypeAlias = Callable[..., str]
+Number: TypeAlias = Callable[[float], str]
 
 
 def to_onnx(result: Node, parameters: Arrays) -> bytes:
@@ -52,51 +57,39 @@ class _Writer:
         match op:
             case "data" | "positions":
                 return "x"
-            case "take" if node.args[0].op == "data":
+            case "take" if node.args[0].op == "data":  # The batch is all of the rows.
                 return "x"
             case "state":
-                return self.constant(
-                    to_numpy(self._parameters[node.attr]).reshape(node.shape), node.attr
-                )
+                array = to_numpy(self._parameters[node.attr])
+                return self.constant(array.reshape(node.shape), node.attr)
             case "constant":
-                return self.constant(np.array(node.attr, node.dtype))
+                return self.constant(np.full((1, 1), node.attr, node.dtype))
             case "arange":
                 return self.constant(np.arange(node.cols, dtype=node.dtype)[None])
             case "cast":
                 return self.apply("Cast", *args, to=self.code(node.dtype))
             case "copy":
-                rows = (
-                    self.constant(np.array([node.rows]))
-                    if node.rows is not Size.BATCH
-                    else self.apply("Shape", "x", end=1)
-                )
-                return self.apply(
-                    "Expand",
-                    *args,
-                    self.apply("Concat", rows, self.constant(np.array([node.cols])), axis=0),
-                )
+                return self.apply("Expand", *args, self.shape(node))
             case "product":
                 flipped = zip(args, node.attr, strict=True)
-                return self.apply(
-                    "MatMul", *(self.apply("Transpose", x) if t else x for x, t in flipped)
-                )
-            case "expm1":
-                return self.apply(
-                    "Sub", self.apply("Exp", *args), self.constant(np.ones((), node.dtype))
-                )
-            case "log1p":
-                return self.apply(
-                    "Log", self.apply("Add", *args, self.constant(np.ones((), node.dtype)))
-                )
-            case "not_equal":
-                return self.apply("Not", self.apply("Equal", *args))
+                factors = [self.apply("Transpose", x) if flip else x for x, flip in flipped]
+                return self.apply("MatMul", *factors)
+        if op in DERIVED:
+            return DERIVED[op](self.apply, lambda x: self.constant(np.array(x, node.dtype)), *args)
         if op in REDUCTIONS:
             return self.apply(REDUCTIONS[op], *args, self.constant(np.array([1])))
-        if not (
-            operator := (ON_MASKS if node.dtype == "bool" and op in ON_MASKS else OPERATORS).get(op)
-        ):
-            raise Untraceable(f"{op} cannot be exported")
-        return self.apply(operator, *args)
+        operators = OPERATORS | ON_MASKS if node.dtype == "bool" else OPERATORS
+        if op in ("fold", "batch_size"):
+            raise Untraceable("a row's result depends on the other rows of its batch")
+        if op not in operators:
+            raise Untraceable(f"it uses {op}, which has no translation to ONNX")
+        return self.apply(operators[op], *args)
+
+    def shape(self, node: Node) -> str:
+        if node.rows is not Size.BATCH:
+            return self.constant(np.array(node.shape))
+        cols = self.constant(np.array([node.cols]))
+        return self.apply("Concat", self.apply("Shape", "x", end=1), cols, axis=0)
 
     def apply(self, operator: str, *inputs: str, **attributes: Any) -> str:
         name = f"value{len(self.nodes)}"
@@ -110,3 +103,32 @@ class _Writer:
 
     def code(self, dtype: str) -> int:
         return int(self._onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+
+def _expm1(do: Apply, number: Number, x: str) -> str:
+    """tanh(x / 2) (exp(x) + 1). As exp(x) - 1, it would lose every digit of a tiny x."""
+    return do("Mul", do("Tanh", do("Mul", x, number(0.5))), do("Add", do("Exp", x), number(1)))
+
+
+def _log1p(do: Apply, number: Number, x: str) -> str:
+    """log(u) for u = 1 + x, less (u - 1 - x) / u near zero, which is what rounding u added."""
+    u = do("Add", x, number(1))
+    added = do("Div", do("Sub", do("Sub", u, number(1)), x), u)
+    near_zero = do("Less", do("Abs", x), number(0.5))
+    return do("Sub", do("Log", u), do("Where", near_zero, added, number(0)))
+
+
+def _copysign(do: Apply, number: Number, x: str, y: str) -> str:
+    """Only its reciprocal shows that -0.0 is negative."""
+    negative = do("Less", do("Min", y, do("Div", number(1), y)), number(0))
+    return do("Mul", do("Abs", x), do("Where", negative, number(-1), number(1)))
+
+
+DERIVED: dict[str, Callable[..., str]] = {
+    "copysign": _copysign,
+    "expm1": _expm1,
+    "log1p": _log1p,
+    "not_equal": lambda do, number, x, y: do("Not", do("Equal", x, y)),
+    "trunc": lambda do, number, x: do("Mul", do("Sign", x), do("Floor", do("Abs", x))),
+}
+"""Operations that ONNX lacks."""

@@ -45,33 +45,24 @@ def to_sequential(architecture: Architecture, parameters: Arrays) -> Any:
     if any(architecture.skips):
         raise ValueError("A Sequential cannot hold residual connections. Use to_onnx.")
     nn, dtype, modules = torch.nn, getattr(torch, architecture.dtype), []
+    arrays = {name: to_numpy(array) for name, array in parameters.items()}
+    arrays["weights[0]"] = arrays["weights[0]"] * architecture.input_scale
 
-    def fill(tensor: Any, array: Array, layer: int) -> None:
-        tensor.detach().copy_(torch.tensor(np.ascontiguousarray(array)))
-        tensor.requires_grad_(tensor.requires_grad and layer not in architecture.frozen)
+    def filled(module: Any, names: dict[str, str], layer: int) -> Any:
+        for ours, theirs in names.items():
+            if (array := arrays.get(f"{ours}[{layer}]")) is not None:
+                getattr(module, theirs).detach().copy_(torch.from_numpy(array.T.copy()))
+        return module.requires_grad_(layer not in architecture.frozen)
 
     for i, activation in enumerate(architecture.activations):
+        widths, hidden = architecture.sizes[i : i + 2], i < len(architecture.dropout)
         # Without its own starting weights, which would draw from PyTorch's global generator.
-        modules.append(
-            linear := nn.utils.skip_init(nn.Linear, *architecture.sizes[i : i + 2], dtype=dtype)
-        )
-        fill(
-            linear.weight,
-            to_numpy(parameters[f"weights[{i}]"]).T * (1 if i else architecture.input_scale),
-            i,
-        )
-        fill(linear.bias, to_numpy(parameters[f"biases[{i}]"]), i)
-        hidden = i < len(architecture.dropout)
-        if hidden and architecture.normalization:
-            options = {"momentum": MOMENTUM} if architecture.normalization == "batch" else {}
-            modules.append(
-                norm := getattr(nn, NORMS[architecture.normalization])(
-                    architecture.sizes[i + 1], EPS, dtype=dtype, **options
-                )
-            )
-            for ours, theirs in NORM_ARRAYS.items():
-                if f"{ours}[{i}]" in parameters:
-                    fill(getattr(norm, theirs), to_numpy(parameters[f"{ours}[{i}]"]), i)
+        linear = nn.utils.skip_init(nn.Linear, *widths, dtype=dtype)
+        modules.append(filled(linear, {"weights": "weight", "biases": "bias"}, i))
+        if hidden and (kind := architecture.normalization):
+            options = {"momentum": MOMENTUM} if kind == "batch" else {}
+            norm = getattr(nn, NORMS[kind])(widths[1], EPS, dtype=dtype, **options)
+            modules.append(filled(norm, NORM_ARRAYS, i))
         modules.append(_module(nn, activation))
         if hidden and architecture.dropout[i]:
             modules.append(nn.Dropout(architecture.dropout[i]))
@@ -84,6 +75,8 @@ def from_sequential(model: Any) -> tuple[dict[str, Any], Arrays]:
     nn = extra("torch", "torch").nn
     if type(model) is not nn.Sequential:
         raise TypeError(f"model is a {type(model).__name__}. Pass a torch.nn.Sequential.")
+    if any(x._forward_hooks or x._forward_pre_hooks for x in model.modules()):
+        raise ValueError("model has forward hooks, which may change what it does. Remove them.")
     left = [module for module in _leaves(nn, model) if type(module) is not nn.Identity]
     left = left[1:] if left and type(left[0]) is nn.Flatten else left
 
@@ -95,9 +88,9 @@ def from_sequential(model: Any) -> tuple[dict[str, Any], Arrays]:
     norms, dropout = [], []
     while linear := next_if("Linear"):
         i = len(activations)
-        arrays[f"weights[{i}]"] = to_numpy(linear.weight).T
+        arrays[f"weights[{i}]"] = to_numpy(linear.weight.cpu()).T
         arrays[f"biases[{i}]"] = (
-            np.zeros(linear.out_features) if linear.bias is None else to_numpy(linear.bias)
+            np.zeros(linear.out_features) if linear.bias is None else to_numpy(linear.bias.cpu())
         )
         norms.append(_norm(next_if(*NORMS.values()), i, arrays))
         activations.append(_activation(next_if(*(name for name, _ in MODULES.values()))))
@@ -166,6 +159,6 @@ def _norm(module: Any, layer: int, arrays: dict[str, Array]) -> str | None:
         if hasattr(module, theirs):
             tensor = getattr(module, theirs)
             arrays[f"{ours}[{layer}]"] = (
-                np.full(width, float(ours == "scale")) if tensor is None else to_numpy(tensor)
+                np.full(width, float(ours == "scale")) if tensor is None else to_numpy(tensor.cpu())
             )
     return kind

@@ -44,7 +44,7 @@ class Exchange(Core):
         """From a `torch.nn.Sequential`. `options` go to `MLP`, as in `loss="huber"`.
 
         If `model` gives logits, `loss="cross_entropy"` or `"binary_cross_entropy"` adds the
-        softmax or sigmoid that xpmlp's losses follow.
+        softmax or sigmoid that xpmlp's losses follow, and `loss="poisson"` adds exp.
         """
         arguments, parameters = pytorch.from_sequential(model)
         if options.get("loss") is not None and arguments["activations"][-1] == Identity():
@@ -64,5 +64,7 @@ class Exchange(Core):
     @classmethod
     def _holding(cls, parameters: Arrays, arguments: dict[str, Any]) -> Self:
         net = cls(**arguments)
+        if {p.name for p in net._network.parameters} != parameters.keys():
+            raise ValueError("The options add or drop layers. Leave out sizes and normalization.")
         net._keep({name: np.array(x, order="C") for name, x in parameters.items()}, net._memory)
         return net.to(net.backend)
