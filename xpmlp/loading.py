@@ -1,5 +1,6 @@
 """Opening a saved model of any class."""
 
+from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
 
@@ -20,12 +21,15 @@ def load(
     Args:
         backend: Where it should compute, whichever backend saved it.
         formulas: Any of your own that it uses, by the names of their classes, as in
-            `{"Sine": Sine}`. A class gets its saved attributes back; an object is used as it is.
+            `{"Sine": Sine}`. A class gets its saved attributes back; an object must
+            have them already, if they could be saved.
 
     Raises:
         ValueError: The file is cut short, damaged, not xpmlp's, or from a newer format.
     """
-    get_backend(backend)
+    get_backend(backend)  # A fault in an argument is not one of the file's.
+    if formulas is not None and not isinstance(formulas, Mapping):
+        raise TypeError(f'formulas={formulas!r} is not valid. Pass a dict, as in {{"Sine": Sine}}.')
     with model_file.reading(path) as file:
         name = file.description["class"]
         kind = getattr(import_module(f"xpmlp.{look_up('class', name, MODULES)}"), name)

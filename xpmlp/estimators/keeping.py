@@ -1,29 +1,43 @@
 """An estimator to and from a model file, and from scikit-learn's own."""
 
 import copy
-from dataclasses import astuple
+from collections.abc import Mapping
 from typing import Any, Self
 
-from sklearn.base import ClassifierMixin, is_classifier
+import numpy as np
+from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from xpmlp.backend import NUMPY
 from xpmlp.estimators.epochs import Progress
 from xpmlp.estimators.fitted import Fitted
-from xpmlp.estimators.recipe import network_of, recipe_of
-from xpmlp.io import model_file, scikit_learn, training, values
+from xpmlp.estimators.recipe import ALIASES, network_of, recipe_of
+from xpmlp.io import architecture, model_file, scikit_learn, training
 from xpmlp.io.atomic import FilePath
+from xpmlp.io.values import Encoder, Formulas, attributes, decode_record, fields
 from xpmlp.maths.settings import count
-from xpmlp.training.architecture import Architecture, dtype_name
+from xpmlp.training.architecture import dtype_name
+from xpmlp.training.options import check_launcher
 from xpmlp.training.state import Memory
 
-FITTED = (
-    *("classes_", "feature_names_in_", "n_features_in_", "n_iter_", "n_layers_", "n_outputs_"),
-    *("out_activation_", "t_", "loss_", "loss_curve_", "best_loss_", "validation_scores_"),
-    "best_validation_score_",
+# Files hold these names. `backend` and `n_threads` belong to a machine, and `callbacks` is code.
+SHARED = (
+    *("hidden_layer_sizes", "activation", "solver", "alpha", "batch_size", "learning_rate"),
+    *("learning_rate_init", "power_t", "max_iter", "shuffle", "random_state", "tol", "verbose"),
+    *("warm_start", "momentum", "nesterovs_momentum", "early_stopping", "validation_fraction"),
+    *("beta_1", "beta_2", "epsilon", "n_iter_no_change", "max_fun", "dropout", "weight_decay"),
+    *("schedule", "scoring", "dtype", "engine", "precision"),
 )
-NOT_SAVED = "backend", "n_threads", "callbacks"
-"""Two belong to a machine, and the third is code."""
+SETTINGS = {
+    "MLPClassifier": (*SHARED, "class_weight", "label_smoothing"),
+    "MLPRegressor": (*SHARED, "loss"),
+}
+FITTED = "n_features_in_", "n_iter_", "n_layers_", "n_outputs_", "out_activation_", "t_"
+SOMETIMES_FITTED = (
+    *("classes_", "feature_names_in_", "loss_", "loss_curve_", "best_loss_"),
+    *("validation_scores_", "best_validation_score_"),
+)
+PROGRESS = "waited", "cuts", "calls"
 
 
 class Keeping(Fitted):
@@ -33,15 +47,17 @@ class Keeping(Fitted):
         If this fails or is killed, a file that was already there is left whole.
         """
         check_is_fitted(self)
+        self._check_consistent()
         state, tensors = training.pack(self._network, self._values(NUMPY), self._memory)
-        settings = {k: x for k, x in self.get_params(deep=False).items() if k not in NOT_SAVED}
+        settings = {name: _plain(getattr(self, name)) for name in SETTINGS[self._kind()]}
         settings["dtype"] = None if self.dtype is None else dtype_name(self.dtype)
+        encoder = Encoder()
         description = {
             "class": self._kind(),
-            "settings": values.encode(settings),
-            "fitted": values.encode(_fitted_attributes(self)),
-            "architecture": values.encode(self._architecture.arguments),
-            "progress": astuple(self._progress),
+            "architecture": architecture.describe(self._architecture, encoder),
+            "settings": encoder.record(settings),
+            "fitted": encoder.record(_fitted_attributes(self)),
+            "progress": attributes(self._progress, PROGRESS),
             "training": state,
         }
         model_file.write(path, description, tensors)
@@ -51,41 +67,54 @@ class Keeping(Fitted):
         """A fitted estimator of scikit-learn's, with its settings. Its optimizer starts afresh."""
         scikit_learn.check_estimator(estimator, cls._kind())
         arguments, parameters = scikit_learn.from_estimator(estimator)
-        model = cls(**copy.deepcopy(estimator.get_params()))
+        settings = {k: x for k, x in vars(estimator).items() if k in SETTINGS[cls._kind()]}
+        model = cls(**copy.deepcopy(settings))
         model.__dict__.update(copy.deepcopy(_fitted_attributes(estimator)))
         ends = arguments["sizes"][0], arguments["sizes"][-1], estimator.out_activation_
         recipe = recipe_of(model, *ends, dtype_name(arguments["dtype"]))
-        model._architecture, model._network, model._progress = (
-            recipe.architecture,
-            recipe.network,
-            Progress(),
-        )
+        model._architecture, model._network = recipe.architecture, recipe.network
+        model._progress = Progress()
         model._keep(copy.deepcopy(parameters), Memory(0))
-        model._values(NUMPY)
+        model._values(NUMPY)  # Checks them.
         return model
 
     @classmethod
-    def _read(cls, file: model_file.ModelFile, formulas: values.Formulas) -> Self:
-        description = file.description
-        settings, fitted, arguments = (
-            values.decode(description[part], formulas)
-            for part in ("settings", "fitted", "architecture")
-        )
-        model = cls(**{name: x for name, x in settings.items() if name not in NOT_SAVED})
-        model.__dict__.update({name: fitted[name] for name in FITTED if name in fitted})
-        file.check_layers(len(arguments["sizes"]) - 1)
-        model._architecture = Architecture(**arguments)
-        network = model._network = network_of(model._architecture)
-        n_classes = len(model.classes_) if is_classifier(model) and network.n_outputs > 1 else None
-        if (model.n_features_in_, model.n_outputs_, n_classes or network.n_outputs) != (
-            network.n_inputs,
-            *[network.n_outputs] * 2,
-        ):
-            raise ValueError("its counts of features or classes do not fit its weights")
-        model._progress = Progress(*(count("progress", n, 0) for n in description["progress"]))
-        tensors = file.tensors(training.expected(network, description["training"]))
-        model._keep(*training.unpack(network, description["training"], tensors)[:2])
+    def _read(cls, file: model_file.ModelFile, formulas: Formulas) -> Self:
+        saved = file.description
+        model = cls(**decode_record(saved["settings"], SETTINGS[cls._kind()], formulas))
+        names = [*FITTED, *(name for name in SOMETIMES_FITTED if name in saved["fitted"])]
+        model.__dict__.update(decode_record(saved["fitted"], names, formulas))
+        model._architecture = architecture.read(file, formulas)
+        model._network = network_of(model._architecture)
+        model._check_consistent()
+        progress = fields(saved["progress"], PROGRESS)
+        model._progress = Progress(**{name: count(name, n, 0) for name, n in progress.items()})
+        parameters, memory, _ = training.read(file, model._network)
+        model._keep(parameters, memory)
         return model
+
+    def _check_consistent(self) -> None:
+        """Saving checks this too, so that it writes no file that loading would refuse."""
+        check_launcher(NUMPY, self.engine, None, self.precision, self._network.dtype)
+        if not self._fits_its_network():
+            raise ValueError(
+                "classes_, feature_names_in_ or another fitted attribute does not fit the network. "
+                "Keep the types and lengths that fit gave them."
+            )
+
+    def _fits_its_network(self) -> bool:
+        network, fitted = self._network, vars(self)
+        n_in, n_out = network.n_inputs, network.n_outputs
+        found = fitted["n_features_in_"], fitted["n_outputs_"], ALIASES[fitted["out_activation_"]]
+        lengths = {"feature_names_in_": [n_in]} if "feature_names_in_" in fitted else {}
+        if isinstance(self, ClassifierMixin):
+            lengths["classes_"] = [n_out] if n_out > 1 else [1, 2]
+        return (
+            found == (n_in, n_out, network.output)
+            and not network.others
+            and all(isinstance(fitted[name], np.ndarray) for name in lengths)
+            and all(fitted[k].ndim == 1 and len(fitted[k]) in n for k, n in lengths.items())
+        )
 
     @classmethod
     def _kind(cls) -> str:
@@ -93,4 +122,11 @@ class Keeping(Fitted):
 
 
 def _fitted_attributes(estimator: Any) -> dict[str, Any]:
-    return {name: getattr(estimator, name) for name in FITTED if hasattr(estimator, name)}
+    return attributes(estimator, [k for k in FITTED + SOMETIMES_FITTED if hasattr(estimator, k)])
+
+
+def _plain(setting: Any) -> Any:
+    """Only the contents of a collection matter to a setting."""
+    if isinstance(setting, Mapping):
+        return dict(setting)
+    return tuple(setting) if isinstance(setting, tuple | range) else setting

@@ -21,6 +21,8 @@ def write_atomically(path: FilePath, content: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, target)
+    except OSError as error:  # It would name the draft, or no file at all.
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
     finally:
         draft.unlink(missing_ok=True)
 

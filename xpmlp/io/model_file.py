@@ -4,9 +4,11 @@
 """
 
 import json
+import os
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 import safetensors
@@ -15,9 +17,12 @@ import safetensors.numpy
 from xpmlp.arrays import Arrays
 from xpmlp.backend import to_numpy
 from xpmlp.io.atomic import FilePath, write_atomically
+from xpmlp.maths.settings import count
 
 VERSION = 1
 CODES = {"float32": "F32", "float64": "F64", "int64": "I64"}
+MOST_CHARACTERS = 45_000_000
+"""Of a description. Quoting may double it, and safetensors reads no header above 100 MB."""
 
 Description: TypeAlias = dict[str, Any]
 Expected: TypeAlias = Mapping[str, tuple[tuple[int, ...], str]]
@@ -27,27 +32,35 @@ Expected: TypeAlias = Mapping[str, tuple[tuple[int, ...], str]]
 def write(path: FilePath, description: Description, tensors: Arrays) -> None:
     # safetensors copies an array's memory as it lies, whatever its strides.
     arrays = {name: np.asarray(to_numpy(array), order="C") for name, array in tensors.items()}
-    text = json.dumps({"version": VERSION, **description})
-    write_atomically(path, safetensors.numpy.save(arrays, {"xpmlp": text}))
+    text = json.dumps({"version": VERSION, **description}, allow_nan=False)
+    if len(text) > MOST_CHARACTERS:
+        raise ValueError(
+            f"{path} cannot be written: its description would take {len(text):,} characters. "
+            "Keep a shorter history, and smaller arrays in formulas of your own."
+        )
+    metadata = {"xpmlp": text, "crc32": _checksum(text, arrays)}
+    write_atomically(path, safetensors.numpy.save(arrays, metadata))
 
 
 class ModelFile:
     def __init__(self, opened: Any) -> None:
-        self._opened = opened
-        if "xpmlp" not in (opened.metadata() or {}):
+        self._opened, self._metadata = opened, opened.metadata() or {}
+        if "xpmlp" not in self._metadata:
             raise ValueError("it is a safetensors file, but not one that xpmlp saved")
-        self.description: Description = json.loads(opened.metadata()["xpmlp"])
+        self.description: Description = json.loads(self._metadata["xpmlp"], parse_constant=_refuse)
         self.names: set[str] = set(opened.keys())
-        if (version := self.description["version"]) != VERSION:
+        if (version := count("version", self.description["version"])) > VERSION:
             raise ValueError(
-                f"it is in format version {version!r}, and this xpmlp reads only version "
+                f"it is in format version {version}, and this xpmlp reads only version "
                 f"{VERSION}. Install a newer xpmlp"
             )
 
-    def check_layers(self, n_layers: int) -> None:
-        """Before a network of that many is built."""
-        if n_layers > len(self.names):
-            raise ValueError(f"it describes {n_layers} layers, but has {len(self.names)} tensors")
+    def check_holds(self, n_tensors: int) -> None:
+        """At least that many. Ask before building anything that grows with their number."""
+        if n_tensors > len(self.names):
+            raise ValueError(
+                f"its description and its tensors disagree: it has only {len(self.names)} tensors"
+            )
 
     def tensors(self, expected: Expected) -> Arrays:
         """All of them. Nothing is read until every one is seen to be as the description says."""
@@ -60,20 +73,27 @@ class ModelFile:
         arrays = {name: np.array(self._opened.get_tensor(name)) for name in expected}
         if damaged := [name for name, array in arrays.items() if not np.isfinite(array).all()]:
             raise ValueError(f"{damaged[0]} holds NaN or infinity")
+        saved = self._metadata.get("crc32")
+        if saved is not None and saved != _checksum(self._metadata["xpmlp"], arrays):
+            raise ValueError("its checksum shows that it has changed since it was saved")
         return arrays
 
 
 @contextmanager
 def reading(path: FilePath) -> Iterator[ModelFile]:
     """Any fault of the file's content, found here or in the block, is a ValueError naming it."""
-    open(path, "rb").close()  # For the usual errors, if it is missing or may not be read.
+    open(os.fspath(path), "rb").close()  # For the usual errors, if it is missing or private.
     try:
-        with safetensors.safe_open(path, "numpy") as opened:
+        with safetensors.safe_open(os.fspath(path), "numpy") as opened:
             yield ModelFile(opened)
     except safetensors.SafetensorError as error:
         raise ValueError(
             f"{path} cannot be loaded: it is cut short, or is not a safetensors file ({error}). "
             "Copy it again, or save it again with xpmlp."
+        ) from None
+    except json.JSONDecodeError as error:
+        raise ValueError(
+            f"{path} cannot be loaded: its description is damaged ({error})."
         ) from None
     except ValueError as error:
         raise ValueError(f"{path} cannot be loaded: {str(error).rstrip('.')}.") from None
@@ -81,3 +101,14 @@ def reading(path: FilePath) -> Iterator[ModelFile]:
         raise ValueError(
             f"{path} cannot be loaded: its description is damaged ({error!r})."
         ) from None
+
+
+def _checksum(text: str, arrays: Arrays) -> str:
+    crc = zlib.crc32(text.encode())
+    for name in sorted(arrays):
+        crc = zlib.crc32(arrays[name], crc)
+    return str(crc)
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"its description holds {constant}, which is not JSON")

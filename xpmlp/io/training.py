@@ -1,20 +1,24 @@
 """A model's parameters and the state of its training, as parts of a model file."""
 
 import math
+from numbers import Real
 from typing import Any
 
 from xpmlp.arrays import Arrays
-from xpmlp.io.model_file import Description, Expected
-from xpmlp.io.values import decode, encode
+from xpmlp.io.model_file import Description, ModelFile
+from xpmlp.io.values import Encoder, attributes, decode_record, fields
 from xpmlp.maths.network import Network
 from xpmlp.maths.optimizers import slot_name
 from xpmlp.maths.settings import count, flag, number
 from xpmlp.training.fit import Course
-from xpmlp.training.history import BY_LAYER, CURVES, History
+from xpmlp.training.history import History
 from xpmlp.training.patience import Patience
 from xpmlp.training.state import Memory
 
-OPTIMIZER, BEST = "optimizer/", "best/"
+OPTIMIZER, BEST, SNAPSHOT = "optimizer/", "best/", "snapshots/{}/"
+CURVES = "loss", "validation_loss", "accuracy", "validation_accuracy", "learning_rate", "seconds"
+BY_LAYER = "gradient_norms", "dead_units"
+MOST_COUNTED = 2**62
 
 
 def pack(
@@ -25,69 +29,90 @@ def pack(
     description: Description = {
         "seed": memory.seed,
         "epochs": memory.epochs,
-        "slots": slots if memory.optimizer else None,
+        "slots": sorted(slots) if memory.optimizer else None,
         "course": course and _describe(course),
     }
-    best = course and course.patience and course.patience.best_parameters
-    return description, {
-        **parameters,
-        **_under(OPTIMIZER, memory.optimizer),
-        **_under(BEST, best or {}),
-    }
+    tensors = {**parameters, **_under(OPTIMIZER, memory.optimizer)}
+    for prefix, arrays in _copies(course).items():
+        tensors |= _under(prefix, arrays)
+    return description, tensors
 
 
-def expected(network: Network, description: Description) -> Expected:
+def read(file: ModelFile, network: Network) -> tuple[Arrays, Memory, Course | None]:
+    saved = fields(file.description["training"], ("seed", "epochs", "slots", "course"))
+    course = None if saved["course"] is None else _course(saved["course"])
+    copies = _copies(course)
+    slots = _list("slots", saved["slots"] or [], str)
+    file.check_holds(len(network.parameters) * (1 + len(slots) + len(copies)))
+
     parameters = {p.name: (p.shape, network.dtype) for p in network.parameters}
-    tensors = dict(parameters)
-    if (slots := description["slots"]) is not None:
-        if len(slots) > 64:
-            raise ValueError(f"its optimizer claims {len(slots)} arrays for each parameter")
-        optimizer = {slot_name(p, s): parameters[p.name] for p in network.parameters for s in slots}
-        tensors |= _under(OPTIMIZER, {**optimizer, "t": ((), "int64")})
-    course = description["course"]
-    if course and course["patience"] and course["patience"]["best"] is not None:
-        tensors |= _under(BEST, parameters)
-    return tensors
+    state = {slot_name(p, slot): parameters[p.name] for p in network.parameters for slot in slots}
+    state |= {} if saved["slots"] is None else {"t": ((), "int64")}
+    expected = parameters | _under(OPTIMIZER, state)
+    for prefix in copies:
+        expected |= _under(prefix, parameters)
+    tensors = file.tensors(expected)
 
-
-def unpack(
-    network: Network, description: Description, tensors: Arrays
-) -> tuple[Arrays, Memory, Course | None]:
-    def part(prefix: str) -> Arrays:
-        return {k.removeprefix(prefix): x for k, x in tensors.items() if k.startswith(prefix)}
-
-    seed, epochs = (count(name, description[name], 0) for name in ("seed", "epochs"))
-    if max(seed, epochs) >= 2**62:
-        raise ValueError("its seed or its count of epochs is out of range")
-    course = description["course"] and _course(description["course"], part(BEST))
-    parameters = {p.name: tensors[p.name] for p in network.parameters}
-    return parameters, Memory(seed, epochs, part(OPTIMIZER)), course
+    for prefix, arrays in copies.items():
+        arrays.update({name: tensors[prefix + name] for name in parameters})
+    optimizer = {name: tensors[OPTIMIZER + name] for name in state}
+    _counter("t", int(optimizer.get("t", 0)))
+    memory = Memory(_counter("seed", saved["seed"]), _counter("epochs", saved["epochs"]), optimizer)
+    return {name: tensors[name] for name in parameters}, memory, course
 
 
 def _describe(course: Course) -> Description:
-    history, patience = course.history, course.patience
+    watched = None
+    if patience := course.patience:
+        best = patience.best if patience.best_parameters else None
+        watched = {"best": best, "waited": patience.waited}
     return {
-        "history": encode({name: getattr(history, name) for name in CURVES + BY_LAYER}),
-        "patience": patience
-        and {
-            "best": patience.best if patience.best_parameters else None,
-            "waited": patience.waited,
-        },
+        "history": Encoder().record(attributes(course.history, CURVES + BY_LAYER)),
+        "snapshots": list(course.history.snapshots),
+        "patience": watched,
         "stopped": course.stopped,
     }
 
 
-def _course(description: Description, best: Arrays) -> Course:
-    """The limit of its patience, like the backend and the engine, is for `fit` to say."""
-    curves, patience = decode(description["history"], {}), None
-    history = History("", "")
-    for name in CURVES + BY_LAYER:
-        getattr(history, name).extend(curves[name])
-    if saved := description["patience"]:
-        patience = Patience(0, waited=count("waited", saved["waited"], 0))
-        if best:
-            patience.best, patience.best_parameters = number("best", saved["best"], -math.inf), best
-    return Course(history, patience, flag("stopped", description["stopped"]))
+def _course(description: Description) -> Course:
+    """Without its arrays. The limit of its patience, its backend and engine are `fit`'s to say."""
+    saved = fields(description, ("history", "snapshots", "patience", "stopped"))
+    history, patience = History("", ""), None
+    for name, curve in decode_record(saved["history"], CURVES + BY_LAYER, {}).items():
+        for figures in _list(name, curve, list) if name in BY_LAYER else [curve]:
+            _list(name, figures, Real)
+        setattr(history, name, curve)
+    history.snapshots = {epoch: {} for epoch in _list("snapshots", saved["snapshots"], int)}
+    if saved["patience"] is not None:
+        watched = fields(saved["patience"], ("best", "waited"))
+        patience = Patience(0, waited=_counter("waited", watched["waited"]))
+        if watched["best"] is not None:
+            patience.best, patience.best_parameters = number("best", watched["best"], -math.inf), {}
+    return Course(history, patience, flag("stopped", saved["stopped"]))
+
+
+def _copies(course: Course | None) -> dict[str, Any]:
+    """Each set of parameters that it keeps, by the prefix of their names in the file."""
+    if course is None:
+        return {}
+    copies: dict[str, Any] = {
+        SNAPSHOT.format(epoch): x for epoch, x in course.history.snapshots.items()
+    }
+    if course.patience and course.patience.best_parameters is not None:
+        copies[BEST] = course.patience.best_parameters
+    return copies
+
+
+def _list(name: str, items: Any, kind: Any) -> list[Any]:
+    if not isinstance(items, list) or not all(isinstance(item, kind) for item in items):
+        raise ValueError(f"its list of {name} is damaged")
+    return items
+
+
+def _counter(name: str, value: Any) -> int:
+    if count(name, value, 0) >= MOST_COUNTED:
+        raise ValueError(f"{name}={value} is out of range")
+    return int(value)
 
 
 def _under(prefix: str, values: Any) -> dict[str, Any]:

@@ -1,49 +1,136 @@
 """Settings to JSON and back. What JSON lacks is an object whose one key says what it holds."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import fields
+import re
+import reprlib
+from collections.abc import Collection, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from xpmlp.maths.activations import ACTIVATIONS, Activation
-from xpmlp.maths.losses import LOSSES, Loss
-from xpmlp.maths.schedules import SCHEDULES, Schedule
+from xpmlp.maths import activations, losses, schedules
 
-FORMULAS = Activation, Loss, Schedule
-BUILT_IN: dict[str, Any] = {
-    f"{kind}.{name}": type(formula)
-    for kind, known in (("activation", ACTIVATIONS), ("loss", LOSSES), ("schedule", SCHEDULES))
-    for name, formula in known.items()
+FORMULAS = activations.Activation, losses.Loss, schedules.Schedule
+
+# Files hold these names, so they are spelled out here and must outlive any renaming of a class.
+BUILT_IN: dict[str, tuple[type, tuple[str, ...]]] = {
+    "identity": (activations.Identity, ()),
+    "relu": (activations.ReLU, ()),
+    "leaky_relu": (activations.LeakyReLU, ("slope",)),
+    "sigmoid": (activations.Sigmoid, ()),
+    "tanh": (activations.Tanh, ()),
+    "softmax": (activations.Softmax, ()),
+    "gelu": (activations.GELU, ()),
+    "silu": (activations.SiLU, ()),
+    "elu": (activations.ELU, ("alpha", "scale")),
+    "selu": (activations.SELU, ("alpha", "scale")),
+    "softplus": (activations.Softplus, ()),
+    "mish": (activations.Mish, ()),
+    "exp": (activations.Exp, ()),
+    "binary_cross_entropy": (losses.BinaryCrossEntropy, ()),
+    "cross_entropy": (losses.CrossEntropy, ()),
+    "squared_error": (losses.SquaredError, ()),
+    "absolute_error": (losses.AbsoluteError, ()),
+    "huber": (losses.Huber, ("delta",)),
+    "quantile": (losses.Quantile, ("q",)),
+    "poisson": (losses.Poisson, ()),
+    "cosine": (schedules.Cosine, ("final",)),
+    "step": (schedules.StepDecay, ("every", "gamma")),
+    "warm_up": (schedules.WarmUp, ("epochs", "then", "start")),
+    "one_cycle": (schedules.OneCycle, ("peak", "start", "final")),
 }
-NAMES = {kind: name for name, kind in BUILT_IN.items()}
+NAMES = {kind: name for name, (kind, _) in BUILT_IN.items()}
+DTYPES = r"bool|u?int(8|16|32|64)|float(16|32|64)|str|object|(datetime|timedelta)64\[\w+\]"
+MOST_CHARACTERS = 2**24
+"""In an array of text, whose every item takes the room of the longest."""
 
 Formulas: TypeAlias = Mapping[str, Any]
-"""A user's own formulas by their classes' names: each a class, or an object to use as it is."""
+"""A user's own formulas by name: each a class, or an object."""
 
 
-def encode(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        items = value.astype("int64") if value.dtype.kind in "mM" else value
-        return {"array": [value.dtype.str, encode(items.tolist())]}
-    if isinstance(value, np.generic):
-        return encode(value.item())
-    if isinstance(value, float) and not math.isfinite(value):
-        return {"float": repr(value)}
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    if isinstance(value, list):
-        return [encode(item) for item in value]
-    if isinstance(value, tuple | range):
-        return {"tuple": encode(list(value))}
-    if isinstance(value, Mapping):
-        return {"dict": [encode([key, item]) for key, item in value.items()]}
-    if isinstance(value, np.random.RandomState):
-        return {"random_state": encode(value.get_state())}
-    if isinstance(value, FORMULAS):
-        return _encode_formula(value)
-    raise TypeError(f"{value!r} cannot be saved. Use numbers, text, lists and dicts of those.")
+class Encoder:
+    """One for each file, in which no two of a user's own formulas may share a name."""
+
+    def __init__(self) -> None:
+        self._namesakes: dict[str, list[object]] = {}
+
+    def record(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        record = {}
+        for name, value in values.items():
+            try:
+                record[name] = self.value(value)
+            except TypeError as error:
+                raise TypeError(f"{name} cannot be saved: {error}") from None
+        return record
+
+    def value(self, value: Any) -> Any:
+        """Types must match exactly: a subclass, such as a named tuple, would not come back."""
+        kind = type(value)
+        if kind is float and not math.isfinite(value):
+            return {"float": repr(value)}
+        if value is None or kind in (bool, int, float, str, np.str_):
+            return value
+        if kind is list:
+            return [self.value(item) for item in value]
+        if kind is tuple:
+            return {"tuple": self.value(list(value))}
+        if kind is dict:
+            return {"dict": self.value([[key, item] for key, item in value.items()])}
+        if kind is np.ndarray:
+            return {"array": self._array(value)}
+        if isinstance(value, np.generic):  # Its dtype decides how a formula rounds.
+            dtype, _, (item,) = self._array(np.asarray(value))
+            return {"scalar": [dtype, item]}
+        if kind is np.random.RandomState:
+            return {"random_state": _random_state_fields(value)}
+        if name := NAMES.get(kind):
+            return {"formula": [name, self.record(attributes(value, BUILT_IN[name][1]))]}
+        if isinstance(value, FORMULAS):
+            return {"own_formula": self._own_formula(value)}
+        raise TypeError(
+            f"a file cannot hold {reprlib.repr(value)}. Use numbers, text, lists or dicts."
+        )
+
+    def _array(self, array: Any) -> list[Any]:
+        dtype = "str" if array.dtype.kind == "U" else array.dtype.name
+        items = (array.astype("int64") if array.dtype.kind in "mM" else array).ravel().tolist()
+        if not re.fullmatch(DTYPES, dtype) or _is_too_wide(dtype, items):
+            raise TypeError(f"a file cannot hold this array of {array.dtype}. Use another dtype.")
+        return [dtype, list(array.shape), self.value(items)]
+
+    def _own_formula(self, formula: Any) -> list[Any]:
+        saved, name = self.own_attributes(formula), type(formula).__name__
+        # Without its attributes, it will have to be passed to `load` as an object.
+        wanted = type(formula) if saved is not None else _identity(formula)
+        namesakes = self._namesakes.setdefault(name, [])
+        if wanted not in namesakes:
+            namesakes.append(wanted)
+        place = namesakes.index(wanted)
+        return [f"{name}#{place + 1}" if place else name, saved]
+
+    def own_attributes(self, formula: Any) -> dict[str, Any] | None:
+        """None unless all of them can be saved."""
+        if any(vars(kind).get("__slots__") for kind in type(formula).__mro__):
+            return None
+        try:
+            return self.record(vars(formula))
+        except (TypeError, RecursionError):
+            return None
+
+
+def attributes(owner: object, names: Collection[str]) -> dict[str, Any]:
+    return {name: getattr(owner, name) for name in names}
+
+
+def fields(record: Any, names: Collection[str]) -> dict[str, Any]:
+    """A missing field is a fault, so the meaning of a file never rests on a default."""
+    if strays := sorted(record.keys() ^ set(names)):
+        raise ValueError(f"its description lacks, or should not have, {strays[:5]}")
+    return dict(record)
+
+
+def decode_record(record: Any, names: Collection[str], formulas: Formulas) -> dict[str, Any]:
+    return {name: decode(value, formulas) for name, value in fields(record, names).items()}
 
 
 def decode(value: Any, formulas: Formulas) -> Any:
@@ -51,59 +138,79 @@ def decode(value: Any, formulas: Formulas) -> Any:
         return [decode(item, formulas) for item in value]
     if not isinstance(value, dict):
         return value
-    ((kind, content),) = value.items()
-    content = decode(content, formulas)
-    if kind == "own_formula":
-        return _own_formula(content[0], content[1], formulas)
-    return DECODERS[kind](content)
+    match [*value.items()]:
+        case [("float", "nan" | "inf" | "-inf" as text)]:
+            return float(text)
+        case [("tuple", list(items))]:
+            return tuple(decode(items, formulas))
+        case [("dict", list(pairs))]:
+            return dict(decode(pairs, formulas))
+        case [("array", [str(dtype), list(shape), list(items)])]:
+            return _array(dtype, decode(items, formulas)).reshape(shape)
+        case [("scalar", [str(dtype), item])]:
+            return _array(dtype, [decode(item, formulas)])[0]
+        case [("random_state", [list(key), int(position), float() | None as gaussian])]:
+            return _random_state(key, position, gaussian)
+        case [("formula", [str(name), dict(constants)])] if name in BUILT_IN:
+            kind, names = BUILT_IN[name]
+            return kind(**decode_record(constants, names, formulas))
+        case [("own_formula", [str(name), dict() | None as saved])]:
+            return _own_formula(name, saved, formulas)
+    raise ValueError(
+        f"{reprlib.repr(value)} means nothing to this xpmlp. If a newer one saved it, install that"
+    )
 
 
-def _encode_formula(formula: Any) -> Any:
-    if name := NAMES.get(type(formula)):
-        settings = {field.name: getattr(formula, field.name) for field in fields(formula)}
-        return {"formula": encode([name, settings])}
-    try:
-        # With slots, some of its attributes would not be among these.
-        slotted = any(vars(kind).get("__slots__") for kind in type(formula).__mro__)
-        attributes = None if slotted else encode(vars(formula))
-    except TypeError:
-        attributes = None  # It will have to be passed to `load` as an object.
-    return {"own_formula": [type(formula).__name__, attributes]}
-
-
-def _own_formula(name: str, attributes: dict[str, Any] | None, formulas: Formulas) -> Any:
-    given = formulas.get(name)
+def _own_formula(name: str, saved: dict[str, Any] | None, formulas: Formulas) -> Any:
+    given, class_name = formulas.get(name), name.partition("#")[0]
+    wanted = f"{class_name}(...)" if saved is None else class_name
+    cure = f'Pass formulas={{"{name}": {wanted}}}'
     if isinstance(given, FORMULAS):
+        if saved is not None and Encoder().own_attributes(given) != saved:
+            raise ValueError(f"its {name} has other attributes, {reprlib.repr(saved)}. {cure}")
         return given
-    if not (isinstance(given, type) and issubclass(given, FORMULAS)) or attributes is None:
-        what = name if attributes is not None else f"{name}(...)"
-        raise ValueError(f'it uses a formula of its own. Pass formulas={{"{name}": {what}}}')
+    if not (isinstance(given, type) and issubclass(given, FORMULAS)) or saved is None:
+        raise ValueError(f"it uses a formula that is not built in. {cure}")
     formula = object.__new__(given)
-    vars(formula).update(attributes)
+    vars(formula).update(decode_record(saved, saved, formulas))
     return formula
 
 
-def _array(content: list[Any]) -> Any:
-    """Text gets the width that it needs: the width that a file claims could be gigabytes."""
-    dtype = np.dtype(content[0])
-    if dtype.kind not in "biufmMUO":
-        raise ValueError(f"it holds an array of {dtype}")
-    return np.array(content[1], str if dtype.kind == "U" else dtype)
+def _identity(formula: Any) -> object:
+    """Equal objects count as one, if they can be hashed. Others may not even compare."""
+    try:
+        hash(formula)
+    except TypeError:
+        return id(formula)
+    return (formula,)
 
 
-def _random_state(state: Any) -> np.random.RandomState:
-    if not 0 <= state[2] <= len(state[1]):  # NumPy would read out of bounds.
+def _array(dtype: str, items: list[Any]) -> Any:
+    if not re.fullmatch(DTYPES, dtype) or _is_too_wide(dtype, items):
+        raise ValueError(f"it holds an array of {dtype!r} that is unknown or too large")
+    if dtype == "object":
+        return np.fromiter(items, object, len(items))
+    if not all(isinstance(item, str if dtype == "str" else int | float) for item in items):
+        raise ValueError(f"it holds an array of {dtype} with items of another type")
+    with np.errstate(over="raise"):
+        return np.array(items, dtype)
+
+
+def _is_too_wide(dtype: str, items: list[Any]) -> bool:
+    return dtype == "str" and len(items) * max(map(len, items), default=0) > MOST_CHARACTERS
+
+
+def _random_state_fields(generator: "np.random.RandomState") -> list[Any]:
+    state: Any = generator.get_state(legacy=False)
+    if state["bit_generator"] != "MT19937":
+        raise TypeError(f"a file cannot hold {generator!r}. Use RandomState(seed), or the seed.")
+    gaussian = state["gauss"] if state["has_gauss"] else None
+    return [state["state"]["key"].tolist(), state["state"]["pos"], gaussian]
+
+
+def _random_state(key: list[Any], position: int, gaussian: float | None) -> "np.random.RandomState":
+    if len(key) != 624 or not 0 <= position <= 624:  # NumPy would read out of bounds.
         raise ValueError("its random state is damaged")
-    generator = np.random.RandomState()
-    generator.set_state(state)
+    generator, spare = np.random.RandomState(0), (int(gaussian is not None), gaussian or 0.0)
+    generator.set_state(("MT19937", _array("uint32", key), position, *spare))
     return generator
-
-
-DECODERS: dict[str, Any] = {
-    "array": _array,
-    "float": float,
-    "tuple": tuple,
-    "dict": dict,
-    "random_state": _random_state,
-    "formula": lambda content: BUILT_IN[content[0]](**content[1]),
-}

@@ -9,6 +9,7 @@ import numpy as np
 from xpmlp.arrays import Array, Arrays
 from xpmlp.backend import NUMPY, Backend, BackendChoice, get_backend, library_of
 from xpmlp.engines import Launcher
+from xpmlp.io import architecture as architectures
 from xpmlp.io import model_file, training, values
 from xpmlp.io.atomic import FilePath
 from xpmlp.maths import settings
@@ -22,7 +23,7 @@ from xpmlp.training.fit import Course
 from xpmlp.training.memory import check_model_fits
 from xpmlp.training.options import check_launcher
 from xpmlp.training.state import Memory
-from xpmlp.training.summary import table
+from xpmlp.training.summary import name_of, table
 
 
 class Core:
@@ -143,19 +144,17 @@ class Core:
 
         If this fails or is killed, a file that was already there is left whole.
         """
+        check_launcher(NUMPY, self.engine, None, self.precision, self.dtype)  # As `load` will.
         self._write(path, self._values(NUMPY), self._memory, self._course)
 
     @classmethod
     def _read(cls, file: model_file.ModelFile, formulas: values.Formulas) -> Self:
         net, description = object.__new__(cls), file.description
-        arguments = values.decode(description["architecture"], formulas)
-        file.check_layers(len(arguments["sizes"]) - 1)
-        net._build(Architecture(**arguments))
+        net._build(architectures.read(file, formulas))
         net.backend, net.n_threads = "numpy", None
         net.engine, net.precision = description["engine"], description["precision"]
         net._launcher(None)
-        tensors = file.tensors(training.expected(net._network, description["training"]))
-        net._keep(*training.unpack(net._network, description["training"], tensors))
+        net._keep(*training.read(file, net._network))
         return net
 
     def _write(
@@ -164,7 +163,7 @@ class Core:
         state, tensors = training.pack(self._network, parameters, memory, course)
         description: dict[str, Any] = {
             "class": "MLP",
-            "architecture": values.encode(self._architecture.arguments),
+            "architecture": architectures.describe(self._architecture, values.Encoder()),
         }
         description |= {"engine": self.engine, "precision": self.precision, "training": state}
         model_file.write(path, description, tensors)
@@ -182,7 +181,8 @@ class Core:
         return state
 
     def __repr__(self) -> str:
-        return f"<MLP {'-'.join(map(str, self.sizes))}, {self._network.loss}, {self.dtype}>"
+        sizes, loss = "-".join(map(str, self.sizes)), name_of(self._network.loss)
+        return f"<MLP {sizes}, {loss}, {self.dtype}>"
 
     def __str__(self) -> str:
         return table(self._architecture, self._network)
