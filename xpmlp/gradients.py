@@ -59,29 +59,33 @@ def check_gradients(
 def _check_activation(g: Activation, rng: np.random.Generator, tolerance: float) -> float:
     # A dy of ones would hide a backward that ignores it.
     z, dy = _spread(rng), rng.uniform(0.5, 2, (ROWS, UNITS))
-    claimed = g.backward(dy, z, g.forward(z, xp=np), xp=np)
+    owner = type(g).__name__
+    _check_shape(f"{owner}.forward", y := g.forward(z, xp=np), z.shape)
+    _check_shape(f"{owner}.backward", dz := g.backward(dy, z, y, xp=np), z.shape)
     slopes = _by_columns(lambda z: dy * g.forward(z, xp=np), z)
-    return _compare(
-        f"{type(g).__name__}.backward", claimed, slopes, tolerance, lambda i: f"z = {z[i]:.6g}"
-    )
+    return _compare(f"{owner}.backward", dz, slopes, tolerance, lambda i: f"z = {z[i]:.6g}")
 
 
 def _check_loss(loss: Loss, rng: np.random.Generator, tolerance: float) -> float:
     """Through each activation that it may follow, since its forward may be written in z."""
-    errors = []
-    for name in loss.outputs or ["identity"]:
-        g, z = ACTIVATIONS[name], _spread(rng) / 2
-        a, y = g.forward(z, xp=np), _targets(loss, g, (ROWS, UNITS), rng)
-        slopes = _by_columns(lambda z: loss.forward(z, g.forward(z, xp=np), y, xp=np), z)  # noqa: B023
-        claims = {"backward": g.backward(loss.backward(a, y, xp=np), z, a, xp=np)}
-        if name in loss.outputs[:1]:
-            claims[f"outputs, which promises dz = a - y after {name},"] = a - y
-        for part, claimed in claims.items():
-            where = lambda i: f"a = {a[i]:.6g}, y = {y[i]:.6g}"  # noqa: B023, E731
-            errors.append(
-                _compare(f"{type(loss).__name__}.{part}", claimed, slopes, tolerance, where)
-            )
-    return max(errors)
+    names = loss.outputs or [loss.link or "identity"]
+    return max(_check_loss_after(name, loss, rng, tolerance) for name in names)
+
+
+def _check_loss_after(name: str, loss: Loss, rng: np.random.Generator, tolerance: float) -> float:
+    def where(i: Any) -> str:
+        return f"a = {a[i]:.6g}, y = {y[i]:.6g}"
+
+    g, z, owner = ACTIVATIONS[name], _spread(rng) / 2, type(loss).__name__
+    a, y = g.forward(z, xp=np), _targets(loss, g, (ROWS, UNITS), rng)
+    _check_shape(f"{owner}.forward", loss.forward(z, a, y, xp=np), a.shape)
+    _check_shape(f"{owner}.backward", da := loss.backward(a, y, xp=np), a.shape)
+    slopes = _by_columns(lambda z: loss.forward(z, g.forward(z, xp=np), y, xp=np), z)
+    through = "" if name == "identity" else f", carried back through {name},"
+    claims = {f"{owner}.backward{through}": g.backward(da, z, a, xp=np)}
+    if name == loss.link:
+        claims[f"{owner}.link, which promises dz = a - y after {name},"] = a - y
+    return max(_compare(what, dz, slopes, tolerance, where) for what, dz in claims.items())
 
 
 def _check_model(
@@ -100,7 +104,9 @@ def _check_model(
     names = [p.name for p in (*network.weights, *network.biases)]
     gradients = dict(zip(names, step.dw + step.db, strict=True)) | dict(step.dnorms)
     scale = max(np.abs(gradient).max() for gradient in gradients.values())
-    for name, gradient in reversed(gradients.items()):
+    # From the output back, as the gradient flows, so the first to fail is next to the fault.
+    for name in (p.name for p in reversed(network.parameters) if p.name in gradients):
+        gradient = gradients[name]
         entries = rng.choice(gradient.size, min(ENTRIES, gradient.size), replace=False)
         slopes = _slopes(partial(_nudged_losses, network, data, context, values[name], entries))
         yield _compare(
@@ -110,6 +116,13 @@ def _check_model(
             tolerance,
             partial(_entry, entries),
             scale,
+        )
+
+
+def _check_shape(what: str, result: Array, shape: tuple[int, ...]) -> None:
+    if np.shape(result) != shape:
+        raise GradientError(
+            f"{what} gives shape {np.shape(result)}. It must give {shape}, like its arguments."
         )
 
 
@@ -150,10 +163,8 @@ class Slopes(NamedTuple):
 
 
 def _slopes(moved_by: Callable[[float], Array]) -> Slopes:
-    here, above, below = (
-        moved_by(0.0),
-        *(np.array([moved_by(sign * h) for h in STEPS]) for sign in (1, -1)),
-    )
+    here = moved_by(0.0)
+    above, below = (np.array([moved_by(sign * h) for h in STEPS]) for sign in (1, -1))
     h = np.reshape(STEPS, (-1,) + (1,) * here.ndim)
     noise = 8 * np.spacing(np.abs(here)) / h
     return Slopes((above - below) / (2 * h), noise, np.abs(above + below - 2 * here) / h)
@@ -169,10 +180,6 @@ def _compare(
 ) -> float:
     """An entry passes if any step size bears it out: a kink nearby spoils only the larger ones."""
     central, noise, bend = slopes
-    if np.shape(claimed) != central.shape[1:]:
-        raise GradientError(
-            f"{what} gives shape {np.shape(claimed)}. It must give {central.shape[1:]}."
-        )
     # Where the function is smooth, the bend shrinks with the step. Right on a kink it does not.
     on_kink = bend[-1] > 0.1 * bend[0] + 10 * noise[-1]
     usable = np.isfinite(central).all(axis=0) & ~on_kink
@@ -182,9 +189,8 @@ def _compare(
         )
     sizes = np.abs(central[0][usable])
     floor = 1e-2 * max(scale, np.median(sizes) if sizes.size else 0.0, 1e-12)
-    errors = (
-        np.maximum(np.abs(claimed - central) - noise, 0) / np.maximum(np.abs(central), floor)
-    ).min(axis=0)
+    beyond_noise = np.maximum(np.abs(claimed - central) - noise, 0)
+    errors = (beyond_noise / np.maximum(np.abs(central), floor)).min(axis=0)
     errors = np.where(usable, np.nan_to_num(errors, nan=np.inf), 0.0)
     worst = np.unravel_index(errors.argmax(), errors.shape)
     if errors[worst] > tolerance:
@@ -197,8 +203,9 @@ def _compare(
 
 
 def _spread(rng: np.random.Generator) -> Array:
-    """Points near zero, and further out."""
-    return rng.normal(size=(ROWS, UNITS)) * np.geomspace(0.05, 4, ROWS)[:, None]
+    """Points of both signs and every size from 0.01 to about 10, so that each branch has some."""
+    sizes = np.geomspace(0.02, 10, ROWS)[:, None] * rng.uniform(0.5, 1.5, (ROWS, UNITS))
+    return sizes * rng.permuted(np.resize([1, -1], (ROWS, UNITS)), axis=1)
 
 
 def _targets(loss: Loss, g: Activation, shape: tuple[int, int], rng: np.random.Generator) -> Array:

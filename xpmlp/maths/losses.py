@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from xpmlp.arrays import Array, Namespace
 from xpmlp.maths.activations import log_softmax, softplus
@@ -20,13 +20,20 @@ class Loss(ABC):
     """
 
     outputs: ClassVar[tuple[str, ...]] = ()
-    """The last activations that it is defined for, if not all.
+    """The last activations that it is defined for, if not all. The first is the default."""
 
-    The first is its canonical link: after that one, the chain rule collapses to dz = a - y.
-    """
+    link: ClassVar[str | None] = None
+    """Its canonical link: the last activation after which the chain rule gives dz = a - y."""
 
     targets: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
     """The lowest and highest valid `y`."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A link is a fact about one formula. Inherited by another, it would bypass `backward`."""
+        super().__init_subclass__(**options)
+        linked: Any = next(base for base in cls.__mro__ if "link" in vars(base))
+        if (cls.forward, cls.backward) != (linked.forward, linked.backward):
+            cls.link = None
 
     @abstractmethod
     def forward(self, z: Array, a: Array, y: Array, *, xp: Namespace) -> Array:
@@ -46,6 +53,7 @@ class BinaryCrossEntropy(Loss):
     """
 
     outputs = ("sigmoid",)
+    link = "sigmoid"
     targets = (0.0, 1.0)
 
     def forward(self, z: Array, a: Array, y: Array, *, xp: Namespace) -> Array:
@@ -64,6 +72,7 @@ class CrossEntropy(Loss):
     """
 
     outputs = ("softmax",)
+    link = "softmax"
     targets = (0.0, 1.0)
 
     def forward(self, z: Array, a: Array, y: Array, *, xp: Namespace) -> Array:
@@ -154,6 +163,7 @@ class Poisson(Loss):
     """
 
     outputs = ("exp", "softplus")
+    link = "exp"
     targets = (0.0, math.inf)
 
     def forward(self, z: Array, a: Array, y: Array, *, xp: Namespace) -> Array:

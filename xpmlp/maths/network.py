@@ -140,7 +140,7 @@ class Network:
 
     def dz(self, z: Array, a: Array, targets: Targets, *, xp: Namespace) -> Array:
         """∂L/∂z. After the loss's canonical link, the factors that saturate cancel on paper."""
-        if self.loss.outputs and self.output == ACTIVATIONS[self.loss.outputs[0]]:
+        if self.loss.link and self.output == ACTIVATIONS[self.loss.link]:
             return targets.share(a - targets.y)
         return as_dtype_of(z, self.output.backward(self.da(a, targets, xp=xp), z, a, xp=xp), xp)
 

@@ -29,7 +29,10 @@ class Optimizer(ABC):
     def update(
         self, w: Array, dw: Array, slots: Arrays, t: Array, parameter: Parameter, *, xp: Namespace
     ) -> tuple[Array, Arrays]:
-        """The new `w` and slots after step `t`, which counts from 1."""
+        """The new `w` and slots after step `t`, which counts from 1.
+
+        Multiply the learning rate by `parameter.rate`: that is how a schedule acts.
+        """
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -204,10 +207,8 @@ def descend(
             w = new[p.name] = as_dtype_of(w, stepped, xp)
         if optimizer.ema is not None:
             # With Adam's correction, so the average of one step is that step, and not nearly zero.
-            old, share = (
-                values[slot_name(p, AVERAGE)],
-                (1 - optimizer.ema) / _correction(optimizer.ema, t, xp),
-            )
+            share = (1 - optimizer.ema) / _correction(optimizer.ema, t, xp)
+            old = values[slot_name(p, AVERAGE)]
             moved = {**moved, AVERAGE: old + share * (w - old)}
         new |= {slot_name(p, slot): as_dtype_of(w, value, xp) for slot, value in moved.items()}
     return new

@@ -60,7 +60,7 @@ class Fitting(Core):
             patience: Stop after this many epochs with no new lowest validation loss. However
                 training ends, the weights are then those of the best epoch.
             callbacks: Called with the model and the history after each epoch. One may edit the
-                weights, or return True to stop.
+                weights, `frozen` or a formula's attributes, or return True to stop.
             snapshots: Copy the parameters into the history after every so many epochs.
             diagnostics: Record each layer's gradient norm and its share of dead units.
             checkpoint: A file to save to after every `checkpoint_every` epochs, and at the end.
@@ -95,6 +95,8 @@ class Fitting(Core):
             self._keep(session.parameters(), session.memory())
             answers = [callback(self, history) for callback in callbacks]
             session.set_parameters(self._values(backend))
+            session.catch_up(self._network)
+            history.engine = session.engine
             return any(map(options.asks_to_stop, answers))
 
         def take_snapshot() -> None:

@@ -58,9 +58,8 @@ class Running(Core):
         data = {"x": checks.inputs(network, backend, dense_only(x))}
         if y is not None:
             data["y"] = checks.targets(network, backend, y, "y", data["x"].shape[0])
-        if output is not None and (
-            y is not None or settings.count("output", output, 0) >= network.n_outputs
-        ):
+        output = None if output is None else settings.count("output", output, 0)
+        if output is not None and (y is not None or output >= network.n_outputs):
             raise ValueError(
                 f"output={output} is not valid. Pass either y, or 0 to {network.n_outputs - 1}."
             )
@@ -78,9 +77,8 @@ class Running(Core):
         backend, size = launcher.backend, settings.count("batch_size", batch_size)
         labels = isinstance(network.output, Softmax)
         x = np.zeros((2 * size, network.n_inputs), self.dtype)
-        y = np.zeros(
-            (2 * size, 1 if labels else network.n_outputs), "int32" if labels else self.dtype
-        )
+        columns, dtype = (1, "int32") if labels else (network.n_outputs, self.dtype)
+        y = np.zeros((2 * size, columns), dtype)
         data = {"x": backend.asarray(x), "y": backend.asarray(y)}
         descent = Descent(check_optimizer(optimizer or Adam()), size, accuracy=True)
         session = Session(network, self._values(backend), self._memory, data, descent, launcher)

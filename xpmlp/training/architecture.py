@@ -79,17 +79,16 @@ class Architecture:
             return Parameter(f"{name}[{i}]", (self.sizes[i + 1],), start, decay=0.0, frozen=frozen)
 
         w = Parameter(f"weights[{i}]", tuple(self.sizes[i : i + 2]), frozen=i in self.frozen)
-        layers: list[Layer] = [Dense(w, vector("biases"))]
+        normalization = self.normalization if i < len(self.dropout) else None
+        # The batch's mean cancels a bias. Its gradient is rounding noise, which Adam would follow.
+        layers: list[Layer] = [Dense(w, vector("biases", trained=normalization != "batch"))]
         if i and self.dropout[i - 1]:
             layers.insert(0, Dropout(self.dropout[i - 1], i))
-        if self.normalization and i < len(self.dropout):
+        if normalization:
             affine = vector("scale", 1.0), vector("shift")
             running = vector("mean", trained=False), vector("variance", 1.0, trained=False)
-            layers.append(
-                LayerNorm(*affine)
-                if self.normalization == "layer"
-                else BatchNorm(*affine, *running)
-            )
+            by_layer = normalization == "layer"
+            layers.append(LayerNorm(*affine) if by_layer else BatchNorm(*affine, *running))
         return Sequential(tuple(layers)) if len(layers) > 1 else layers[0]
 
 
@@ -156,9 +155,8 @@ def _smoothing(amount: float, loss: Loss) -> float:
 
 
 def _layer_numbers(frozen: Any, n_layers: int) -> tuple[int, ...]:
-    if not isinstance(frozen, Iterable) or not set(numbers := list(frozen)) <= set(
-        range(-n_layers, n_layers)
-    ):
+    numbers = list(frozen) if isinstance(frozen, Iterable) else None
+    if numbers is None or not all(i in range(-n_layers, n_layers) for i in numbers):
         raise ValueError(f"frozen={frozen!r} is not valid. List layers from 0 to {n_layers - 1}.")
     return tuple(sorted({settings.count("frozen", i, -n_layers) % n_layers for i in numbers}))
 

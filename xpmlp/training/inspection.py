@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from xpmlp.arrays import Array, Arrays
 from xpmlp.backend import Backend, library_of
-from xpmlp.maths.layers import Backward, Context, Forward
+from xpmlp.maths.layers import Backward, Context, Forward, as_dtype_of
 from xpmlp.maths.network import Network
 
 
@@ -72,8 +72,8 @@ def backward(network: Network, cache: Cache, da: Array, context: Context) -> Ste
     xp, kept, backend = context.xp, cache._kept, library_of(da)
     if library_of(kept.x) != backend or kept.x.dtype != da.dtype:  # The model has moved since.
         kept = network.body.forward(backend.asarray(kept.x, network.dtype), context)
-    cache = _cache(kept, network.output.forward(kept.y, xp=xp))
-    dz = network.output.backward(da, kept.y, cache.a[-1], xp=xp)
+    cache = _cache(kept, as_dtype_of(da, network.output.forward(kept.y, xp=xp), xp))
+    dz = as_dtype_of(da, network.output.backward(da, kept.y, cache.a[-1], xp=xp), xp)
     return _step(network, cache, None, da, dz, context)
 
 

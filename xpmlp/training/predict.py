@@ -47,9 +47,8 @@ def input_gradients(
 ) -> Array:
     if not data["x"].shape[0]:
         return _no_rows(network.n_inputs, network, launcher)
-    return _results(_job(InputGradients(network, output), network, parameters, data), launcher)[
-        "dx"
-    ]
+    job = _job(InputGradients(network, output), network, parameters, data)
+    return _results(job, launcher)["dx"]
 
 
 def _results(job: Job, launcher: Launcher) -> Arrays:

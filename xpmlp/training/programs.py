@@ -72,9 +72,8 @@ class InputGradients:
             chosen = xp.max(largest, axis=1, keepdims=True) if self.output is None else -self.output
             da = xp.where(places == chosen, xp.ones_like(a), 0.0)
             dz = as_dtype_of(a, network.output.backward(da, kept.y, a, xp=xp), xp)
-        return {
-            "dx": network.body.backward(dz, kept, context, need_dx=True).dx * network.input_scale
-        }
+        dx = network.body.backward(dz, kept, context, need_dx=True).dx
+        return {"dx": dx * network.input_scale}
 
 
 @dataclass(frozen=True)
@@ -112,10 +111,8 @@ class Train:
         if self.accuracy:
             outputs["accuracy"] = accuracy(self.network, kept.y, y, s, xp=xp)
         if self.diagnostics:
-            for i, (w, slopes) in enumerate(
-                zip(self.network.weights, slopes_at_z(back, dz), strict=True)
-            ):
-                dw, reached = back.gradients[w.name], values[f"reached[{i}]"]
+            for i, slopes in enumerate(slopes_at_z(back, dz)):
+                dw, reached = back.gradients[self.network.weights[i].name], values[f"reached[{i}]"]
                 outputs[f"norm[{i}]"] = xp.sqrt(xp.sum(dw * dw))
                 outputs[f"reached[{i}]"] = xp.maximum(reached, xp.max(xp.abs(slopes), axis=0))
         return outputs
@@ -126,9 +123,8 @@ class Train:
         if self.schedule is not None:
             epoch = values["tick"] / values["ticks_per_epoch"]
             scheduled = self.schedule.factor(epoch, values["epochs"], xp=xp)
-            scheduled = xp.astype(
-                scheduled + 0 * epoch, getattr(xp, self.network.dtype)
-            )  # It may be a plain number.
+            # Adding an array lets a schedule return a plain number.
+            scheduled = xp.astype(scheduled + 0 * epoch, getattr(xp, self.network.dtype))
             factor = scheduled if factor is None else factor * scheduled
             clock = {"tick": values["tick"] + 1}
         if factor is not None:

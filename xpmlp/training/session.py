@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -48,10 +48,8 @@ class Descent:
             return []
         factors = np.ones(len(epochs))
         if self.schedule is not None:
-            places, length = (
-                np.array(epochs, float) + self.epochs_into_schedule,
-                np.float64(self.epochs_in_schedule),
-            )
+            places = np.array(epochs, float) + self.epochs_into_schedule
+            length = np.float64(self.epochs_in_schedule)
             factors[:] = [self.schedule.factor(place, length, xp=np) for place in places]
         return list((self.optimizer.learning_rate * factors).tolist())
 
@@ -82,23 +80,20 @@ class Session:
         self._parameter_names, self._slot_names = list(parameters), list(slots)
         dials = self._dials(descent, n_rows, -(-n_rows // size), single)
         order = None if single or not descent.shuffle else n_rows
-        figures = descent.accuracy and has_accuracy(network), descent.diagnostics
-        program = Train(
+        self._program = Train(
             network,
             descent.optimizer,
             "given" if "order" in dials else order,
             descent.schedule,
-            *figures,
+            descent.accuracy and has_accuracy(network),
+            descent.diagnostics,
         )
-        unchanging = (
-            network.is_built_in and is_built_in(descent.optimizer) and is_built_in(descent.schedule)
-        )
-        self._job = Job(
-            program, data, {**parameters, **slots, **self._moved(dials)}, n_rows, size, unchanging
-        )
-        self._run, self.engine = launcher.start(self._job)
-        self._pacer = Pacer(self._job, self._run)
-        self.descent = descent
+        built_in = is_built_in(descent.optimizer) and is_built_in(descent.schedule)
+        state = {**parameters, **slots, **self._moved(dials)}
+        self.descent, self._launcher = descent, launcher
+        self._start(Job(self._program, data, state, n_rows, size, built_in and network.is_built_in))
+        self._earlier = 0
+        """The epochs that were complete when the current run began."""
         self.logs: dict[str, list[float]] = defaultdict(list)
         """Each has a mean for each epoch that is complete."""
         self.losses = self.logs["loss"]
@@ -107,19 +102,34 @@ class Session:
         """Train for more epochs, calling `report` with those done and the loss as it goes."""
         goal, job = len(self.losses) + epochs, self._job
         while (done := len(self.losses)) < goal:
-            for latest, means in self._pacer.means(done + self._queue_orders(goal - done)):
+            sweeps = done - self._earlier + self._queue_orders(goal - done)
+            for latest, means in self._pacer.means(sweeps):
                 if not math.isfinite(latest):
-                    raise DivergenceError(f"the loss was {latest} by step {self._run.steps}")
+                    raise DivergenceError(f"the loss was {latest} by step {self._steps}")
                 for name, values in means.items():
                     self.logs[name] += values
                 if report:
-                    report(self._run.steps / job.steps_per_sweep, (means["loss"] or [latest])[-1])
+                    report(self._steps / job.steps_per_sweep, (means["loss"] or [latest])[-1])
 
     def set_rate(self, rate: float) -> None:
         self._run.assign(self._moved({"rate": np.asarray(rate, self._network.dtype)}))
 
     def set_parameters(self, parameters: Arrays) -> None:
         self._run.assign(parameters)
+
+    def catch_up(self, network: Network) -> None:
+        """Between epochs, take up newly frozen layers, and any change in a user's formula.
+
+        A compiled run has the constants that it began with, so this begins another.
+        """
+        if network is self._network and (self._job.unchanging or self.engine == "reference"):
+            return
+        state, done = dict(self._run.state()), len(self.losses)
+        state |= self._moved({"epoch": np.asarray(self._memory.epochs + done, "int64")})
+        self._start(
+            replace(self._job, program=replace(self._program, network=network), state=state)
+        )
+        self._network, self._earlier = network, done
 
     def parameters(self) -> Arrays:
         """As they are now, in new arrays, all finite."""
@@ -130,12 +140,11 @@ class Session:
     def memory(self) -> Memory:
         slots = self._run.state(self._slot_names)
         check_converged(slots, self.backend)
-        begun = -(-self._run.steps // self._job.steps_per_sweep)
+        begun = -(-self._steps // self._job.steps_per_sweep)
         return Memory(self._memory.seed, self._memory.epochs + begun, slots)
 
     def diagnose(self) -> tuple[list[float], list[float]]:
-        """Each layer's gradient norm in the last epoch, and its share of dead units since the
-        last time that this was asked."""
+        """Each layer's gradient norm and share of dead units. Ask after every epoch."""
         fresh = self._unreached()
         dead = [float(np.mean(to_numpy(x) == 0)) for x in self._run.state(fresh).values()]
         self._run.assign(self._moved(fresh))
@@ -143,6 +152,14 @@ class Session:
 
     def explain(self) -> list[str]:
         return self._run.explain()
+
+    def _start(self, job: Job) -> None:
+        self._run, self.engine = self._launcher.start(job)
+        self._job, self._pacer = job, Pacer(job, self._run)
+
+    @property
+    def _steps(self) -> int:
+        return self._earlier * self._job.steps_per_sweep + self._run.steps
 
     def _unreached(self) -> Arrays:
         widths = enumerate(self._network.sizes[1:])
@@ -175,9 +192,8 @@ class Session:
         orders = [self._next_order() for _ in range(epochs)]
         if queue is not None:
             np.concatenate(orders, out=queue[: epochs * n_rows, 0])
-            self._run.assign(
-                self._moved({"order": queue, "order_begins": np.int64(len(self.losses))})
-            )
+            begins = np.int64(len(self.losses) - self._earlier)
+            self._run.assign(self._moved({"order": queue, "order_begins": begins}))
         return epochs
 
     def _moved(self, arrays: Arrays) -> Arrays:

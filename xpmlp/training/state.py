@@ -43,7 +43,9 @@ class Memory:
 
     def slots_for(self, network: Network, optimizer: Optimizer, backend: Backend) -> Arrays:
         """An optimizer with other slots than the last one had starts afresh."""
-        slots = _slot_shapes(network, slots_of(optimizer))
+        # A cache would compare networks, and a user's formula may hold an array, which cannot be.
+        shapes = _slot_shapes if network.is_built_in else _slot_shapes.__wrapped__
+        slots = shapes(network, slots_of(optimizer))
         if self.optimizer.keys() - {"t"} == slots.keys() and self.optimizer:
             return self.to(backend).optimizer
         zero = backend.asarray(np.zeros((), network.dtype))
