@@ -66,8 +66,8 @@ def assert_same_bits(actual, expected) -> None:
 
 
 def parameters(net) -> list[np.ndarray]:
-    """Copies of a model's weights and then its biases, on the host."""
-    return [to_numpy(array).copy() for array in (*net.weights, *net.biases)]
+    """Copies of a model's weights, biases and norms, on the host."""
+    return [to_numpy(array).copy() for array in (*net.weights, *net.biases, *net.norms.values())]
 
 
 def problem(kind="labels", rows=22, inputs=5, outputs=3, seed=0):

@@ -34,7 +34,7 @@ def test_a_model_describes_itself(backend):
     assert (net.sizes, net.dtype) == ([5, 7, 3], "float32")
     assert [array.shape for array in parameters(net)] == [(5, 7), (7, 3), (7,), (3,)]
     assert homes(net) == {backend}
-    assert repr(net) == "<MLP 5-7-3, CrossEntropy(), float32>"
+    assert repr(net) == "<MLP 5-7-3, CrossEntropy, float32>"
 
 
 def test_predict_is_the_last_layers_output(where):

@@ -83,7 +83,7 @@ def test_the_wheel_holds_the_whole_package_and_nothing_else(wheel):
     with ZipFile(wheel) as archive:
         shipped = {name for name in archive.namelist() if ".dist-info/" not in name}
     modules = {path.relative_to(ROOT).as_posix() for path in (ROOT / "xpmlp").rglob("*.py")}
-    assert shipped == modules | {"xpmlp/py.typed"}
+    assert shipped == modules | {"xpmlp/py.typed", "xpmlp/engines/cuda/prelude.cuh"}
 
 
 @pytest.mark.parametrize("cuda", [12, 13])

@@ -22,7 +22,7 @@ from tests.engines.test_cpu_programs import (  # noqa: F401
 from tests.engines.test_cpu_sparse import thinned, with_sparse_input
 from tests.helpers import assert_same_bits, classifier, parameters, problem, relative_error
 from tests.training.test_session import assert_follows_a_plain_loop
-from xpmlp import MLP, SGD, Adam
+from xpmlp import MLP, SGD, Adam, RMSprop
 from xpmlp.backend import NUMPY
 from xpmlp.compiler.graph import ELEMENTWISE
 from xpmlp.engines import Launcher
@@ -171,6 +171,23 @@ def test_dropout_smoothing_and_a_schedule_match_the_reference(card, builds, monk
 
     assert_right_in_either_order(card, experiment)
     assert builds[0].resident == resident
+
+
+@pytest.mark.parametrize(("resident", "normalization"), [(True, "layer"), (False, "batch")])
+def test_more_parts_match_the_reference(card, builds, monkeypatch, resident, normalization):
+    monkeypatch.setattr(build, "is_small", lambda *_: resident)
+    model = {"dtype": "float64", "normalization": normalization, "residual": True, "frozen": [2]}
+    optimizer = RMSprop(0.01, eps=0.01, clip_norm=0.5, ema=0.9)
+    fit = {"optimizer": optimizer, "epochs": 2, "batch_size": 7, "diagnostics": True}
+    experiment = Experiment([5, 7, 7, 3], ["tanh", "tanh", "softmax"], model, *problem(), fit)
+
+    assert_right_in_either_order(card, experiment)
+    assert builds[0].resident == resident
+
+
+def test_input_gradients_match_the_reference():
+    nets = [classifier(engine=name, dtype="float64") for name in ("compiled", "reference")]
+    assert relative_error(*(net.input_gradients(problem()[0]) for net in nets)) < 1e-12
 
 
 @pytest.mark.parametrize("resident", [True, False])

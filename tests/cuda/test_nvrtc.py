@@ -97,7 +97,7 @@ class Built(Exception):
 class BuildOnly:
     def start(self, job):
         limit = SHARED_LIMITS["sm_90"]
-        raise Built(build(job.graph_of(job), job.batch_size, None, limit))
+        raise Built(build(graph_of(job), job.batch_size, None, limit))
 
 
 def fit_with_sparse_input(x, y):
@@ -114,6 +114,21 @@ def fit_with_a_nested_schedule(x, y):
     fit_with_dropout(x, y, WarmUp(then="step"))
 
 
+def fit_with_more_parts(x, y, normalization="layer"):
+    options = {"loss": "cross_entropy", "normalization": normalization, "residual": True}
+    net = MLP([300, 64, 64, 3], **options, frozen=[0], engine="compiled")
+    optimizer = xpmlp.RMSprop(clip_norm=1.0, ema=0.99)
+    net.fit(x, y, optimizer=optimizer, batch_size=200, diagnostics=True)
+
+
+def fit_with_batch_normalisation(x, y):
+    fit_with_more_parts(x, y, "batch")
+
+
+def input_gradients(x, y):
+    MLP([300, 100, 3], loss="cross_entropy", engine="compiled").input_gradients(x)
+
+
 def fit_with_given_orders_and_weight_sums(x, y):
     pytest.importorskip("sklearn")
     xpmlp.MLPClassifier(engine="compiled").fit(x, y, sample_weight=row_weights(len(x)))
@@ -126,6 +141,9 @@ def fit_with_given_orders_and_weight_sums(x, y):
         fit_with_dropout,
         fit_with_a_nested_schedule,
         fit_with_given_orders_and_weight_sums,
+        fit_with_more_parts,
+        fit_with_batch_normalisation,
+        input_gradients,
     ],
 )
 def test_each_training_option_compiles_with_no_spills(nvrtc, monkeypatch, fit):

@@ -8,8 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.engines.jobs import fenced
-from tests.helpers import HEADS, assert_all_close, assert_close, assert_same_bits, problem
-from xpmlp import MLP, SGD, Adam, AdamW
+from tests.helpers import (
+    HEADS,
+    assert_all_close,
+    assert_close,
+    assert_same_bits,
+    parameters,
+    problem,
+)
+from xpmlp import MLP, SGD, Adam, AdamW, RMSprop
 from xpmlp.maths.activations import ACTIVATIONS
 
 pytestmark = pytest.mark.usefixtures("cpu", "guarded")
@@ -18,6 +25,7 @@ pytestmark = pytest.mark.usefixtures("cpu", "guarded")
 WIDTHS = st.integers(2, 20) | st.sampled_from([1, 1, 3, 31, 32, 33, 48, 64, 65, 100, 129, 530])
 # Adam divides by the gradient's size, so with a tiny eps it would magnify rounding near zero.
 OPTIMIZERS = [SGD(0.05), SGD(0.05, 0.9), SGD(0.05, 0.9, True), Adam(eps=0.01), AdamW(eps=0.01)]
+OPTIMIZERS += [RMSprop(eps=0.01), SGD(0.05, clip_norm=0.1), Adam(eps=0.01, clip_norm=1.0, ema=0.9)]
 
 
 @dataclass
@@ -32,10 +40,24 @@ class Experiment:
     def outcome(self, **where):
         net = MLP(self.sizes, self.activations, seed=0, **self.model, **where)
         net.biases = [np.linspace(0.1, 0.6, width) for width in self.sizes[1:]]
+        net.norms = {name: array + 0.3 for name, array in net.norms.items()}
         history = net.fit(self.x, self.y, validation_data=(self.x, self.y), **self.fit)
         assert history.engine == where["engine"]
         losses = np.array(history.loss + history.validation_loss)
-        return [*net.weights, *net.biases, net.predict(self.x), losses]
+        averaged = parameters(net.averaged()) if self.fit["optimizer"].ema else []
+        return [*parameters(net), *averaged, net.predict(self.x), losses]
+
+
+@st.composite
+def more_parts(draw, sizes, activations, batch_size):
+    """Arguments of `MLP`. For a residual connection, it makes two of the `sizes` the same."""
+    residual = len(sizes) > 3 and draw(st.booleans())
+    if residual:
+        sizes[1] = sizes[2] = max(sizes[1:3])
+    # Standardising two or three numbers magnifies rounding without bound.
+    kinds = [None, *["layer"] * (min(sizes[1:-1], default=0) > 3), *["batch"] * (batch_size > 3)]
+    frozen = draw(st.sets(st.integers(0, len(activations) - 1), max_size=1))
+    return {"residual": residual, "normalization": draw(st.sampled_from(kinds)), "frozen": frozen}
 
 
 @st.composite
@@ -54,6 +76,7 @@ def experiments(draw):
         y, model["init"] = np.minimum(y, 2), "small_normal"
     model["input_scale"] = 1 if stored == "bool" else 1 / 255
     batch_size = draw(st.none() | st.integers(-(-n_rows // 4), n_rows))
+    model |= draw(more_parts(sizes, activations, min(batch_size or n_rows, n_rows)))
     weights = draw(st.sampled_from([None, np.linspace(0.5, 2, n_rows)]))
     optimizer = draw(st.sampled_from(OPTIMIZERS))
     fit = {"optimizer": optimizer, "epochs": 1, "batch_size": batch_size, "sample_weight": weights}

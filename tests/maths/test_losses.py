@@ -7,7 +7,7 @@ import pytest
 
 from tests.helpers import assert_close, central_differences, problem
 from xpmlp import MLP
-from xpmlp.maths.losses import LOSSES, Huber
+from xpmlp.maths.losses import LOSSES, Huber, Quantile
 
 
 def linear(activation, loss, outputs, **options):
@@ -27,6 +27,8 @@ def linear(activation, loss, outputs, **options):
         ("identity", "absolute_error", [1, -5], [0, -2], 1 + 3),
         ("identity", "huber", [0.5, -3], [0, 0], 0.125 + 2.5),
         ("identity", Huber(2.0), [0.5, -3], [0, 0], 0.125 + 4),
+        ("identity", "quantile", [1, -5], [0, -2], (1 + 3) / 2),
+        ("identity", Quantile(0.9), [1, -5], [0, -2], 0.1 + 2.7),
         ("exp", "poisson", [0, 0], [0, 2], 1 + (2 * math.log(2) - 1)),
     ],
 )
@@ -43,6 +45,7 @@ def test_the_loss_of_a_row_is_the_sum_over_outputs(activation, loss, z, y, expec
         ("squared_error", np.copy),
         ("absolute_error", np.copy),
         ("huber", np.copy),
+        ("quantile", np.copy),
     ],
 )
 def test_backward_is_the_derivative_of_forward(name, link):

@@ -53,7 +53,7 @@ def test_gradients_match_central_differences(hidden, head):
 @settings(max_examples=25)
 @given(
     layers=st.lists(st.tuples(st.integers(2, 4), st.sampled_from(list(ACTIVATIONS))), max_size=2),
-    head=st.sampled_from([head for head in HEADS if head[1] != "absolute_error"]),
+    head=st.sampled_from([head for head in HEADS if head[1] not in ("absolute_error", "quantile")]),
     inputs=st.integers(1, 4),
     outputs=st.integers(2, 4),
     rows=st.integers(1, 5),
@@ -77,6 +77,7 @@ def jax_objective(jax, activations, loss, y, s):
         "squared_error": lambda a: (a - y) ** 2 / 2,
         "absolute_error": lambda a: abs(a - y),
         "huber": lambda a: jnp.where(abs(a - y) < 1, (a - y) ** 2 / 2, abs(a - y) - 0.5),
+        "quantile": lambda a: jnp.maximum(0.5 * (y - a), 0.5 * (a - y)),
         "poisson": lambda a: y * jnp.log(np.where(y > 0, y, 1) / a) - y + a,
     }[loss]
 
