@@ -7,7 +7,7 @@ from statistics import median
 
 import pytest
 
-from examples import cats_and_dogs, digits, fashion_mnist, uci
+from examples import cats_and_dogs, digits, fashion_mnist, sine_image, uci
 
 # The examples leave the choice of engine to xpmlp, as users do.
 pytestmark = pytest.mark.filterwarnings("ignore::xpmlp.EngineWarning")
@@ -24,6 +24,14 @@ def is_png(path: Path):
 
 def test_the_demo_reads_digits():
     assert digits.main() >= 0.97
+
+
+def test_sines_fit_a_picture_far_better_than_rectifiers_do(tmp_path):
+    scores = sine_image.main(output=tmp_path / "fits.png", size=64)
+    assert scores["sine"] > max(30, scores["relu"] + 8)
+
+    run(sine_image, "fits.png", "--epochs", "1", cwd=tmp_path)
+    assert is_png(tmp_path / "sine_image.png")
 
 
 @pytest.mark.parametrize("example", [cats_and_dogs, fashion_mnist, uci])
