@@ -163,8 +163,9 @@ def test_a_missing_scikit_learn_names_its_install_command(source):
     assert re.match(r'ImportError: .*pip install "\.\[sklearn\]"', errors.splitlines()[-1])
 
 
-def test_the_manuals_snippets_run():
+def test_the_manuals_snippets_give_a_good_model(tmp_path, monkeypatch):
     pytest.importorskip("llvmlite")
+    monkeypatch.chdir(tmp_path)
     names = {}
     for snippet in re.findall(r"```python\n(.*?)```", MANUAL.read_text("utf-8"), re.S):
         exec(snippet, names)

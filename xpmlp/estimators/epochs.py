@@ -157,6 +157,7 @@ class Epochs:
         model._keep(session.parameters(), session.memory())
         answers = [callback(model) for callback in model.callbacks]
         session.set_parameters(model._values(session.backend))
+        session.catch_up(model._network)
         return any(map(asks_to_stop, answers))
 
 

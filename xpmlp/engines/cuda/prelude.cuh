@@ -4,6 +4,14 @@
 typedef long long i64;
 typedef unsigned long long u64;
 
+// threadIdx.x, as something that the compiler must fetch afresh. Otherwise it lifts every address
+// of a stage out of the loop over blocks of rows, and runs short of registers.
+__device__ inline unsigned thread() {
+    unsigned number = threadIdx.x;
+    asm volatile("" : "+r"(number));
+    return number;
+}
+
 // Which rows of the data a step is for.
 struct Step {
     i64 index, sweep, start, size;
@@ -66,7 +74,7 @@ template <int GROUP, class T, class Merge> __device__ inline T across(T value, M
 // holds TILE entries of the axis in registers.
 template <int COUNT, int STRIDE, int TILE = 1> struct Axis {
     static constexpr int count = COUNT, stride = STRIDE, tile = TILE, reach = COUNT * TILE;
-    __device__ static int place() { return threadIdx.x / STRIDE % COUNT; }
+    __device__ static int place() { return thread() / STRIDE % COUNT; }
 };
 
 // A gap after every 32 numbers, so that those a power of two apart lie in different banks.
@@ -117,13 +125,13 @@ __device__ inline void contract(
                 for (int c = 0; c < J::tile; ++c) {
                     const int i = top + I::place() + r * I::count;
                     const int j = left + J::place() + c * J::count;
-                    if (K::count > 1) exchange[spread((r * J::tile + c) * THREADS + threadIdx.x)] = totals[r][c];
+                    if (K::count > 1) exchange[spread((r * J::tile + c) * THREADS + thread())] = totals[r][c];
                     else if (i < m && j < n) write(i, j, totals[r][c]);
                 }
             }
             if (K::count == 1) continue;
             __syncthreads();
-            for (int entry = threadIdx.x; entry < I::reach * J::reach; entry += THREADS) {
+            for (int entry = thread(); entry < I::reach * J::reach; entry += THREADS) {
                 const int i = entry / J::reach, j = entry % J::reach;
                 if (top + i >= m || left + j >= n) continue;
                 const int parts = (i / I::count * J::tile + j / J::count) * THREADS

@@ -89,7 +89,6 @@ def _stage(writer: Writer, stage: Stage, unit: str) -> list[str]:
             lines += braced(
                 "", ["[[maybe_unused]] const int first = 0, rows = 1;", *statements(first)]
             )
-    # Out of a loop the compiler lifts every address, which runs it short of registers.
     head = "if (const int first = begin; first < end)"
     if cut.block < cut.share:
         head = f"for (int first = begin; first < end; first += {cut.block})"

@@ -85,7 +85,7 @@ class Writer:
     ) -> list[str]:
         """A group of threads within a warp takes each row, and merges its reductions."""
         group = min(1 << (cols - 1).bit_length(), WARP)
-        lines = [f"const int i = top + threadIdx.x / {group}, lane = threadIdx.x % {group};"]
+        lines = [f"const int i = top + thread() / {group}, lane = thread() % {group};"]
         lines += [
             f"{C_TYPES[term.dtype]} {name} = {NEUTRAL[term.op]};" for name, term, _ in reductions
         ]
@@ -171,7 +171,7 @@ def braced(head: str, lines: list[str]) -> list[str]:
 
 
 def _each_cell(cols: int, body: list[str]) -> list[str]:
-    head = f"for (int cell = threadIdx.x; cell < rows * {cols}; cell += THREADS)"
+    head = f"for (int cell = thread(); cell < rows * {cols}; cell += THREADS)"
     return braced(head, [_position(cols), *body])
 
 
@@ -190,7 +190,7 @@ def _several_cells(cols: int, body: list[str], writes: list[tuple[str, str, str]
     lines += each([*body, *(f"w{n}[u] = {value};" for n, (_, _, value) in enumerate(writes))])
     lines += each([f"{place} = w{n}[u];" for n, (_, place, _) in enumerate(writes)])
     step = f"base += {CELLS_AT_ONCE} * THREADS"
-    return braced(f"for (int base = threadIdx.x; base < rows * {cols}; {step})", lines)
+    return braced(f"for (int base = thread(); base < rows * {cols}; {step})", lines)
 
 
 def _position(cols: int) -> str:
