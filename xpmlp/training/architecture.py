@@ -1,7 +1,7 @@
 """The arguments that describe a network: checking them, and building it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -50,10 +50,6 @@ class Architecture:
         self.frozen = _layer_numbers(self.frozen, len(self.activations))
         self.input_scale = settings.number("input_scale", self.input_scale, strict=True)
         self.dtype = dtype_name(self.dtype)
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @property
     def skips(self) -> list[bool]:
