@@ -42,7 +42,7 @@ class Wave(xpmlp.Schedule):
 
 
 def report(workloads: Sequence[Workload], race: Race) -> None:
-    """The two take turns in xpmlp's process."""
+    """The two take turns in one process, on one thread: two threads' times vary by over 10%."""
     print(f"\n{'Four own formulas, µs a step':40}{'own':>9}{'built in':>9}  time taken")
     ours = race.contenders[0]
     for workload in workloads:
@@ -68,7 +68,7 @@ def time_fit(library: str, settings: tuple, workload: Workload, own: bool, epoch
         else ("tanh", "squared_error", xpmlp.SGD, "cosine")
     )
     activations = [activation] * (len(workload.sizes) - 2) + ["softmax"]
-    net = xpmlp.MLP(workload.sizes, activations, loss=loss, seed=0, **dict(settings))
+    net = xpmlp.MLP(workload.sizes, activations, loss=loss, seed=0, n_threads=1, **dict(settings))
     options = {"optimizer": optimizer(LEARNING_RATE, 0.9), "schedule": schedule, "progress": False}
     began = perf_counter()
     net.fit(problem.x, problem.y, epochs=epochs, batch_size=workload.batch_size, **options)

@@ -140,7 +140,7 @@ class BaseMLP(Keeping, ABC):
         *,
         incremental: bool,
     ) -> None:
-        check_callbacks(self.callbacks or ())
+        check_callbacks(self.callbacks or (), "estimator")
         launcher = self._launcher(rows[0])
         backend, network = launcher.backend, self._network
         data, held = self._dataset(backend, *rows), None

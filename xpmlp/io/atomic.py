@@ -29,6 +29,8 @@ def write_atomically(path: FilePath, content: bytes) -> None:
 
 def check_destination(path: FilePath) -> Path:
     """The file that `path` leads to, through any links."""
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"{path!r} is not a place to write to. Pass the path of a file.")
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"{path} cannot be written: its folder does not exist. Make it.")

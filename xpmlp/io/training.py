@@ -16,6 +16,7 @@ from xpmlp.training.patience import Patience
 from xpmlp.training.state import Memory
 
 OPTIMIZER, BEST, SNAPSHOT = "optimizer/", "best/", "snapshots/{}/"
+BEST_AVERAGE = "best_average/"
 CURVES = "loss", "validation_loss", "accuracy", "validation_accuracy", "learning_rate", "seconds"
 BY_LAYER = "gradient_norms", "dead_units"
 MOST_COUNTED = 2**62
@@ -41,6 +42,8 @@ def pack(
 def read(file: ModelFile, network: Network) -> tuple[Arrays, Memory, Course | None]:
     saved = fields(file.description["training"], ("seed", "epochs", "slots", "course"))
     course = None if saved["course"] is None else _course(saved["course"])
+    if course and course.patience and BEST_AVERAGE + network.parameters[0].name in file.names:
+        course.patience.best_averages = {}
     copies = _copies(course)
     slots = _list("slots", saved["slots"] or [], str)
     file.check_holds(len(network.parameters) * (1 + len(slots) + len(copies)))
@@ -100,6 +103,8 @@ def _copies(course: Course | None) -> dict[str, Any]:
     }
     if course.patience and course.patience.best_parameters is not None:
         copies[BEST] = course.patience.best_parameters
+    if course.patience and course.patience.best_averages is not None:
+        copies[BEST_AVERAGE] = course.patience.best_averages
     return copies
 
 

@@ -16,7 +16,6 @@ from xpmlp.maths import settings
 from xpmlp.maths.activations import Activation
 from xpmlp.maths.initializers import Initializer, starting_values
 from xpmlp.maths.losses import Loss
-from xpmlp.maths.optimizers import AVERAGE, slot_name
 from xpmlp.training import checks
 from xpmlp.training.architecture import Architecture
 from xpmlp.training.fit import Course
@@ -24,6 +23,22 @@ from xpmlp.training.memory import check_model_fits
 from xpmlp.training.options import check_launcher
 from xpmlp.training.state import Memory
 from xpmlp.training.summary import name_of, table
+
+
+def _fixed(name: str) -> Any:
+    """An argument of the constructor. Assigning it would otherwise change nothing, silently."""
+
+    def read(net: "Core") -> Any:
+        value = getattr(net._architecture, name)
+        return list(value) if isinstance(value, list) else value
+
+    def refuse(net: "Core", value: object) -> None:
+        raise AttributeError(
+            f"{name} is fixed when an MLP is made. Make another with {name}={value!r}, and assign "
+            "this one's weights, biases and norms to it."
+        )
+
+    return property(read, refuse)
 
 
 class Core:
@@ -101,13 +116,10 @@ class Core:
             {name: home.asarray(array) for name, array in drawn}, Memory(int(rng.integers(2**32)))
         )
 
-    @property
-    def sizes(self) -> list[int]:
-        return list(self._network.sizes)
-
-    @property
-    def dtype(self) -> str:
-        return self._network.dtype
+    sizes, activations, loss = map(_fixed, ("sizes", "activations", "loss"))
+    l2, dropout, label_smoothing = map(_fixed, ("l2", "dropout", "label_smoothing"))
+    normalization, residual = map(_fixed, ("normalization", "residual"))
+    input_scale, dtype = map(_fixed, ("input_scale", "dtype"))
 
     @property
     def frozen(self) -> tuple[int, ...]:
@@ -125,13 +137,15 @@ class Core:
         return self
 
     def averaged(self) -> Self:
-        """A new model with the moving average of the weights that an optimizer's `ema` keeps."""
+        """A new model with the moving average of the weights that an optimizer's `ema` keeps.
+
+        Frozen layers and running statistics are taken as they are now.
+        """
         home, network = library_of(self.weights[0]), self._network
-        kept = self._memory.to(home).optimizer
-        if slot_name(network.parameters[0], AVERAGE) not in kept:
-            raise ValueError("No average has been kept. Train with, say, xpmlp.Adam(ema=0.999).")
         arrays = dict(self._values(home))
-        arrays |= {p.name: kept[slot_name(p, AVERAGE)] for p in network.parameters if not p.frozen}
+        if (averages := self._memory.to(home).averages(arrays)) is None:
+            raise ValueError("No average has been kept. Train with, say, xpmlp.Adam(ema=0.999).")
+        arrays |= {p.name: averages[p.name] for p in network.parameters if not p.frozen}
         twin = object.__new__(type(self))
         twin.__dict__.update(vars(self))
         with home.active():

@@ -54,11 +54,16 @@ class Exchange(Core):
 
     @classmethod
     def from_sklearn(cls, estimator: Any, **options: Any) -> Self:
-        """From a fitted `MLPClassifier` or `MLPRegressor` of scikit-learn's.
+        """From a fitted `MLPClassifier` or `MLPRegressor`, scikit-learn's or xpmlp's.
 
         `classify` then gives places in its `classes_`.
         """
-        arguments, parameters = scikit_learn.from_estimator(estimator)
+        if hasattr(estimator, "_architecture"):
+            # An estimator's alpha is divided by the batch's size, so it is no value for l2.
+            arguments = vars(estimator._architecture) | {"l2": 0.0}
+            parameters = estimator._values(NUMPY)
+        else:
+            arguments, parameters = scikit_learn.from_estimator(estimator)
         return cls._holding(parameters, arguments | options)
 
     @classmethod

@@ -15,7 +15,6 @@ from xpmlp.model.core import Core
 from xpmlp.training import checks, options
 from xpmlp.training.fit import Course, Watchers, fit
 from xpmlp.training.history import History
-from xpmlp.training.patience import Patience
 from xpmlp.training.predict import evaluate
 from xpmlp.training.session import Descent, Session
 from xpmlp.training.state import DivergenceError
@@ -54,11 +53,12 @@ class Fitting(Core):
             batch_size: None is full-batch descent.
             schedule: "cosine", "step", "warm_up", "one_cycle" or a `Schedule`. It scales the
                 learning rate over the epochs of this call.
-            sample_weight: One per row. Only their ratios matter.
+            sample_weight: One per row. Only their ratios matter. Batch normalisation's
+                statistics ignore them, so drop a row rather than give it 0.
             class_weight: "balanced", or a weight for each label that should not have 1.
             validation_data: `(x, y)` or `(x, y, sample_weight)`, scored after each epoch.
             patience: Stop after this many epochs with no new lowest validation loss. However
-                training ends, the weights are then those of the best epoch.
+                training ends, the weights and their average are then the best epoch's.
             callbacks: Called with the model and the history after each epoch. One may edit the
                 weights, `frozen` or a formula's attributes, or return True to stop.
             snapshots: Copy the parameters into the history after every so many epochs.
@@ -78,7 +78,10 @@ class Fitting(Core):
         progress = None if progress is None else settings.flag("progress", progress)
         data = checks.dataset(network, backend, x, y, sample_weight, class_weight=class_weight)
         held_out = checks.validation_set(network, backend, validation_data)
-        course = self._course_to_follow(options.check_patience(patience, held_out), resume, backend)
+        course = Course(History("", ""), options.check_patience(patience, held_out))
+        if settings.flag("resume", resume):
+            recorded = {"validation_data": held_out is not None, "diagnostics": bool(diagnostics)}
+            course = self._resumed(course, recorded, backend)
         descent = Descent(
             options.check_optimizer(Adam() if optimizer is None else optimizer),
             self._batch_size(batch_size, data["x"].shape[0]),
@@ -89,7 +92,7 @@ class Fitting(Core):
             accuracy=True,
             diagnostics=settings.flag("diagnostics", diagnostics),
         )
-        options.check_callbacks(callbacks)
+        options.check_callbacks(callbacks, "model", "history")
 
         def call_back(history: History) -> bool:
             self._keep(session.parameters(), session.memory())
@@ -127,19 +130,22 @@ class Fitting(Core):
             self._write(checkpoint, self._values(backend), self._memory, course)
         return course.history
 
-    def _course_to_follow(
-        self, patience: Patience | None, resume: bool, backend: Backend
-    ) -> Course:
-        if not settings.flag("resume", resume) or self._course is None:
-            return Course(History("", ""), patience)
+    def _resumed(self, fresh: Course, recorded: dict[str, bool], backend: Backend) -> Course:
+        """The course of the checkpoint that this model came from, or else `fresh`."""
+        if self._course is None:
+            return fresh
         course = copy.deepcopy(self._course)
-        if (course.patience is None) != (patience is None):
-            raise ValueError("patience was set in only one of this call and the one it resumes.")
-        if course.patience and patience:
-            best = {
-                k: backend.asarray(x) for k, x in (course.patience.best_parameters or {}).items()
-            }
-            course.patience.limit, course.patience.best_parameters = patience.limit, best
+        history, patience = course.history, course.patience
+        then = {"validation_data": history.validation_loss, "diagnostics": history.gradient_norms}
+        changed = [name for name in then if course.epochs and bool(then[name]) != recorded[name]]
+        for name in ["patience"] * ((patience is None) != (fresh.patience is None)) + changed:
+            raise ValueError(f"{name} was set in only one of this call and the one it resumes.")
+        if patience and fresh.patience:
+            patience.limit = fresh.patience.limit
+            patience.best_parameters, patience.best_averages = (
+                arrays and {name: backend.asarray(x) for name, x in arrays.items()}
+                for arrays in (patience.best_parameters, patience.best_averages)
+            )
         return course
 
     def _batch_size(self, batch_size: int | None, n_rows: int) -> int:

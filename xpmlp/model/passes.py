@@ -52,8 +52,9 @@ class Passes(Core):
         """Move the parameters by `step.dw` and `step.db`, as one step of `fit` would."""
         checks.check_type("step", step, Step, "backprop or backward")
         backend, network = get_backend(self.backend, step.x), self._network
-        slots = self._memory.slots_for(network, check_optimizer(optimizer), backend)
-        state = {**self._values(backend), **slots}
+        values = self._values(backend)
+        slots = self._memory.slots_for(network, values, check_optimizer(optimizer), backend)
+        state = {**values, **slots}
         with backend.active(), np.errstate(all="ignore"):
             # A gradient that has overflowed is divergence, and is reported as that below.
             lists, others = {"dw": step.dw, "db": step.db}, {**step.dnorms, **step.statistics}

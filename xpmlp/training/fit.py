@@ -49,8 +49,10 @@ def fit(
 
     def finish() -> None:
         with interrupts_held():  # A second Ctrl-C would throw the training away.
-            best = course.patience and course.patience.best_parameters
-            keep(best or session.parameters(), session.memory())
+            best, memory = course.patience or Patience(0), session.memory()
+            if best.best_averages and session.descent.optimizer.ema is not None:
+                memory = memory.with_averages(best.best_averages)
+            keep(best.best_parameters or session.parameters(), memory)
 
     each_epoch = watchers.validate or watchers.call_back or session.descent.diagnostics
     periods = [1] if each_epoch else [period for period, _ in watchers.periodic]
@@ -108,6 +110,8 @@ def _end_epoch(session: Session, course: Course, watchers: Watchers) -> None:
             if not math.isfinite(figures["loss"]):
                 raise DivergenceError(f"the validation loss was {figures['loss']}")
             patience.observe(figures["loss"], parameters)
+            if patience.waited == 0 and session.descent.optimizer.ema is not None:
+                patience.best_averages = session.memory().averages(parameters)
     asked = watchers.call_back is not None and watchers.call_back(history)
     course.stopped = asked or (patience is not None and patience.left <= 0)
     for period, action in watchers.periodic:

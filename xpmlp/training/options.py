@@ -1,5 +1,6 @@
 """Checks on the options of training that are neither arrays nor part of the network."""
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -48,9 +49,19 @@ def check_patience(patience: int | None, validation: Arrays | None) -> Patience 
     return Patience(settings.count("patience", patience))
 
 
-def check_callbacks(callbacks: Any) -> None:
+def check_callbacks(callbacks: Any, *arguments: str) -> None:
     if not isinstance(callbacks, list | tuple) or not all(map(callable, callbacks)):
         raise TypeError(f"callbacks={callbacks!r} is not valid. Pass a list of functions.")
+    for callback in callbacks:
+        try:
+            inspect.signature(callback).bind(*arguments)
+        except TypeError:
+            call = f"callback({', '.join(arguments)})"
+            raise TypeError(
+                f"callbacks holds {callback!r}. Pass one that can be called as {call}."
+            ) from None
+        except ValueError:  # Some functions written in C do not say what they take.
+            continue
 
 
 def asks_to_stop(answer: object) -> bool:

@@ -16,6 +16,8 @@ class Patience:
     best: float = math.inf
     best_parameters: Arrays | None = None
     waited: int = 0
+    best_averages: Arrays | None = None
+    """The moving averages of the parameters, if any, as they were beside `best_parameters`."""
 
     def observe(self, figure: float, parameters: Arrays | None = None) -> None:
         self.waited = 0 if figure < self.best - self.tolerance else self.waited + 1

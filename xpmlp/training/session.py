@@ -76,7 +76,7 @@ class Session:
         self._next_order = descent.shuffle if callable(descent.shuffle) else None
         self._order: Array = None
 
-        slots = memory.slots_for(network, descent.optimizer, self.backend)
+        slots = memory.slots_for(network, parameters, descent.optimizer, self.backend)
         self._parameter_names, self._slot_names = list(parameters), list(slots)
         dials = self._dials(descent, n_rows, -(-n_rows // size), single)
         order = None if single or not descent.shuffle else n_rows

@@ -1,6 +1,7 @@
 """What a model remembers of its training, beside its parameters."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from xpmlp.arrays import Arrays
 from xpmlp.backend import Backend, library_of
 from xpmlp.maths.network import Network
-from xpmlp.maths.optimizers import Optimizer, slot_name, slots_of
+from xpmlp.maths.optimizers import AVERAGE, Optimizer, slot_name, slots_of
 from xpmlp.training.checks import is_finite
 
 
@@ -41,13 +42,33 @@ class Memory:
         t = self.optimizer.get("t", np.int64(0))
         return {"seed": backend.asarray(np.int64(self.seed)), "t": backend.asarray(t)}
 
-    def slots_for(self, network: Network, optimizer: Optimizer, backend: Backend) -> Arrays:
-        """An optimizer with other slots than the last one had starts afresh."""
+    def averages(self, parameters: Iterable[str]) -> Arrays | None:
+        """The moving average of each of these, if the optimizer has kept one."""
+        names = {name: f"{name}.{AVERAGE}" for name in parameters}
+        if not self.optimizer.keys() >= set(names.values()):
+            return None
+        return {name: self.optimizer[slot] for name, slot in names.items()}
+
+    def with_averages(self, averages: Arrays) -> "Memory":
+        slots = {f"{name}.{AVERAGE}": array for name, array in averages.items()}
+        return replace(self, optimizer={**self.optimizer, **slots})
+
+    def slots_for(
+        self, network: Network, parameters: Arrays, optimizer: Optimizer, backend: Backend
+    ) -> Arrays:
+        """An optimizer with other slots than the last one had starts afresh.
+
+        An average is no part of that: one that is newly asked for starts at `parameters`.
+        """
         # A cache would compare networks, and a user's formula may hold an array, which cannot be.
         shapes = _slot_shapes if network.is_built_in else _slot_shapes.__wrapped__
-        slots = shapes(network, slots_of(optimizer))
-        if self.optimizer.keys() - {"t"} == slots.keys() and self.optimizer:
-            return self.to(backend).optimizer
+        slots, kept = shapes(network, slots_of(optimizer)), self.to(backend).optimizer
+        if kept and kept.keys() - {"t"} == slots.keys():
+            return kept
+        own = {name: x for name, x in kept.items() if not name.endswith(f".{AVERAGE}")}
+        if own and own.keys() - {"t"} == shapes(network, tuple(optimizer.slots)).keys():
+            averages = {} if optimizer.ema is None else parameters
+            return replace(self, optimizer=own).with_averages(averages).optimizer
         zero = backend.asarray(np.zeros((), network.dtype))
         zeros = {name: backend.xp.broadcast_to(zero, shape) for name, shape in slots.items()}
         return {**zeros, "t": backend.asarray(np.int64(0))}
