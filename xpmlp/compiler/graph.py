@@ -84,6 +84,10 @@ class Node:
         """The rows that workers share out to compute it."""
         return self.across or self.rows
 
+    def chunk_rows(self, batch_size: int) -> int:
+        """The rows in each of its `chunks`, for those who fill them and those who combine them."""
+        return -(-count(self.span, batch_size) // self.chunks)
+
     @property
     def itemwise(self) -> bool:
         """Whether each of its numbers can be had alone, in the middle of another's loop."""

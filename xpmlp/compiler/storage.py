@@ -15,6 +15,10 @@ class Packing(NamedTuple):
     size: int
 
 
+def round_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit
+
+
 def pack_locals(
     stage: Stage, plan: Plan, size_of: Callable[[Node], int], *, lodge: bool
 ) -> Packing:

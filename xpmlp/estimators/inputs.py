@@ -44,9 +44,8 @@ def check_y(estimator: Any, y: Array, *, numeric: bool) -> Array:
 
 
 def on_host(name: str, value: Array) -> Array:
-    """As scikit-learn can read it. It would ignore a mask, and use the values under it."""
-    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
-        raise ValueError(f"{name} has masked values. Fill them in or drop their rows.")
+    """As scikit-learn can read it."""
+    checks.check_unmasked(name, value)
     return value if library_of(value) is NUMPY else to_numpy(value)
 
 

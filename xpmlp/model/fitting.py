@@ -137,9 +137,12 @@ class Fitting(Core):
         course = copy.deepcopy(self._course)
         history, patience = course.history, course.patience
         then = {"validation_data": history.validation_loss, "diagnostics": history.gradient_norms}
-        changed = [name for name in then if course.epochs and bool(then[name]) != recorded[name]]
-        for name in ["patience"] * ((patience is None) != (fresh.patience is None)) + changed:
-            raise ValueError(f"{name} was set in only one of this call and the one it resumes.")
+        changed = ["patience"] if (patience is None) != (fresh.patience is None) else []
+        changed += [name for name in then if course.epochs and bool(then[name]) != recorded[name]]
+        if changed:
+            raise ValueError(
+                f"{changed[0]} was set in only one of this call and the one it resumes."
+            )
         if patience and fresh.patience:
             patience.limit = fresh.patience.limit
             patience.best_parameters, patience.best_averages = (

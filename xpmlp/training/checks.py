@@ -174,6 +174,12 @@ def check_finite(name: str, array: Array, dtype: str, backend: Backend) -> None:
         _check_range(name, array, -largest, largest, cure, backend)
 
 
+def check_unmasked(name: str, value: Array) -> None:
+    """NumPy and scikit-learn would ignore a mask, and use the values under it."""
+    if hasattr(value, "mask") and np.ma.is_masked(value):  # `np.ma` is slow to load.
+        raise ValueError(f"{name} has masked values. Fill them in or drop their rows.")
+
+
 def _is_small_and_tame(array: Array) -> bool:
     """One call clears most small arrays. On large ones it would wake the threads of the BLAS."""
     if type(array) is not np.ndarray or array.size > 2**13:
@@ -186,8 +192,7 @@ def _is_small_and_tame(array: Array) -> bool:
 def _from_host(name: str, value: Array) -> Array:
     if hasattr(value, "toarray"):
         raise TypeError(f"{name} is a sparse matrix. Pass {name}.toarray().")
-    if hasattr(value, "mask") and np.ma.is_masked(value):
-        raise ValueError(f"{name} has masked values. Fill them in or drop their rows.")
+    check_unmasked(name, value)
     try:
         array = np.asarray(value)
         if array.dtype == object and array.ndim:  # A data frame with columns of several types.

@@ -9,6 +9,7 @@ import numpy as np
 
 from xpmlp.arrays import Array, Arrays
 from xpmlp.backend import to_numpy
+from xpmlp.compiler.storage import round_up
 from xpmlp.engines import Launcher
 from xpmlp.engines.interface import Job
 from xpmlp.maths.metrics import has_accuracy
@@ -70,7 +71,7 @@ class Session:
         n_rows = data["x"].shape[0]
         # A single batch needs no order. Rounding its size up lets similar calls share a plan.
         single = descent.batch_size >= n_rows
-        size = descent.batch_size if not single else n_rows if n_rows > 256 else -(-n_rows // 8) * 8
+        size = descent.batch_size if not single else n_rows if n_rows > 256 else round_up(n_rows, 8)
         if not self.backend.on_gpu:
             check_training_fits(network, len(slots_of(descent.optimizer)), size)
         self._next_order = descent.shuffle if callable(descent.shuffle) else None

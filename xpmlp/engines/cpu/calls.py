@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from xpmlp.compiler.formula import Term, formula_of
-from xpmlp.compiler.graph import REDUCTIONS, Extent, Node, count
+from xpmlp.compiler.graph import REDUCTIONS, Extent, Node
 from xpmlp.compiler.plan import Kernel, Stage, loop_shape
 from xpmlp.engines.cpu.layout import Layout
 from xpmlp.engines.cpu.loops import Fold, Map, Transpose
@@ -111,7 +111,7 @@ class Caller:
     def _combine(self, node: Node) -> Call:
         """A fold in which each chunk's block, padding and all, counts as one row."""
         (part,) = node.args
-        source, every = self.layout[part], -(-count(part.span, self.batch_size) // part.chunks)
+        source, every = self.layout[part], part.chunk_rows(self.batch_size)
         chunks = source.block()[0], source.size // source.itemsize
         cols = Varying(scale=source.stride, counter=Slot.ROWS)
         arguments = *chunks, *self._result(node), _extent(part.span), every, cols, Varying(0)

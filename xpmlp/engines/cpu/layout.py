@@ -11,7 +11,7 @@ import numpy as np
 
 from xpmlp.compiler.graph import Extent, Node
 from xpmlp.compiler.plan import Stage
-from xpmlp.compiler.storage import pack_locals
+from xpmlp.compiler.storage import pack_locals, round_up
 from xpmlp.compiler.symbolic import as_matrix
 from xpmlp.compiler.trace import Input
 from xpmlp.engines.cpu.schedule import Schedule
@@ -112,9 +112,9 @@ class Layout:
         """A column is contiguous. Other rows are padded to whole vectors."""
         itemsize = np.dtype(dtype).itemsize
         unit = math.lcm(self._lanes, LINE // max(itemsize, 4))
-        stride = 1 if cols == 1 else -(-cols // unit) * unit
+        stride = 1 if cols == 1 else round_up(cols, unit)
         # Rows a multiple of four lines apart would crowd into a few of the cache's sets.
         if stride * itemsize % (4 * LINE) == 0:
             stride += unit
-        size = -(-self._schedule.count(rows) * stride * itemsize // LINE) * LINE + SLACK
+        size = round_up(self._schedule.count(rows) * stride * itemsize, LINE) + SLACK
         return Buffer(Slot.SCRATCH, 0, stride, itemsize, size, Slot.ZERO)

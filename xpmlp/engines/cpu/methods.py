@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from xpmlp.compiler.graph import Extent, Graph, Node, count, in_order, reduces_batch, rewrite
 from xpmlp.compiler.operands import InPlace, in_place
+from xpmlp.compiler.storage import round_up
 from xpmlp.engines.cpu.costs import SLOW_STEP, work
 from xpmlp.engines.cpu.target import Target
 
@@ -49,7 +50,7 @@ class ChooseProducts:
             if 2 * swapped < usual and not b_flipped:  # a.T @ b is the transpose of b.T @ a.
                 return graph.transpose(self._outer(graph, b, a, flipped=True))
         else:
-            padded = n if n <= 4 else -(-n // 4) * 4
+            padded = n if n <= 4 else round_up(n, 4)
             dots = max(m, 4) * padded * (1.3 * vectors(k) + 5) + (not b_flipped) * transposing(k, n)
             if dots < usual:
                 return self._dot(graph, a, turned)

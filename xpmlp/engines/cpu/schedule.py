@@ -89,9 +89,8 @@ class Schedule:
 
     def _split(self, stage: Stage, n_parts: int) -> list[list[Piece]]:
         rows = self.count(stage.rows)
-        if n_chunks := max(node.chunks for node in stage.nodes):
+        if size := stage.chunk_rows(self.batch_size):
             # A chunk's sums depend on its blocks, so neither may depend on the threads.
-            size = -(-rows // n_chunks)
             block = self._block(stage, size)
             starts = enumerate(range(0, rows, size))
             chunks = [Piece(stage, i, min(i + size, rows), block, chunk) for chunk, i in starts]

@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 
 from xpmlp.arrays import Array
+from xpmlp.compiler.storage import round_up
 from xpmlp.compiler.trace import Input
 from xpmlp.engines.cpu.build import Build
 from xpmlp.engines.cpu.driver import Control
@@ -20,11 +21,11 @@ class Workspace:
 
     def __init__(self, built: Build) -> None:
         layout, n_shares = built.layout, built.n_shares
-        arena, scratch = _round(layout.arena_bytes, PAGE), _round(layout.scratch_bytes, PAGE)
+        arena, scratch = round_up(layout.arena_bytes, PAGE), round_up(layout.scratch_bytes, PAGE)
         self.memory = allocate(arena + n_shares * scratch)
 
-        head = _round(max(Control) + 1, WORDS_APART)
-        length = _round(Slot.OUTSIDE + len(layout.outside), WORDS_APART)
+        head = round_up(max(Control) + 1, WORDS_APART)
+        length = round_up(Slot.OUTSIDE + len(layout.outside), WORDS_APART)
         words = allocate(8 * (head + n_shares * length)).view(np.int64)
         words[:] = 0
         self.control, self.frames = words[:head].data, words[head:].reshape(n_shares, length)
@@ -57,17 +58,13 @@ class Workspace:
 def allocate(size: int) -> Array:
     """Aligned bytes. From 4 MiB up NumPy asks for huge pages, which products run faster on."""
     alignment = HUGE_PAGE if size >= HUGE_PAGE // 2 else 128
-    memory = np.empty(_round(size, alignment) + alignment, np.uint8)
+    memory = np.empty(round_up(size, alignment) + alignment, np.uint8)
     start = -address(memory) % alignment
     return memory[start : start + size]
 
 
 def address(array: Array) -> int:
     return int(array.ctypes.data)
-
-
-def _round(size: int, unit: int) -> int:
-    return -(-size // unit) * unit
 
 
 @cache

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from xpmlp.compiler.graph import Extent, Node, count, in_order
+from xpmlp.compiler.storage import round_up
 from xpmlp.compiler.symbolic import as_matrix
 from xpmlp.compiler.trace import Input
 from xpmlp.engines.cuda.methods import itemsize
-from xpmlp.engines.cuda.schedule import Schedule, aligned, shared_stride
+from xpmlp.engines.cuda.schedule import ALIGNMENT, Schedule, shared_stride
 from xpmlp.engines.signature import data_leaves
 
 LOG_LENGTH = 2**14
@@ -101,4 +102,4 @@ class Layout:
 
     def _aligned(self, size: int) -> int:
         """cuBLASLt's heuristic assumes 256 bytes."""
-        return aligned(size, 16 if self._schedule.resident else 256)
+        return round_up(size, ALIGNMENT if self._schedule.resident else 256)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from xpmlp.compiler.graph import Node, count
 from xpmlp.compiler.plan import Plan, Stage
-from xpmlp.compiler.storage import pack_locals
+from xpmlp.compiler.storage import pack_locals, round_up
 from xpmlp.engines.cuda.methods import FEWEST_ROWS, itemsize
 from xpmlp.engines.cuda.tiling import THREADS, tiling_of
 
@@ -17,6 +17,7 @@ MOST_SHARED_BYTES = 100 * 2**10  # Two blocks then fit on a multiprocessor of a 
 ONE_BLOCK_WORK = 2**19
 """Multiply-adds that one thread block does in the time of the launches that it saves."""
 
+ALIGNMENT = 16  # Of everything in shared memory.
 CONTRACTIONS = "fused", "fold", "combine"
 
 
@@ -66,8 +67,7 @@ class Schedule:
 
     def _cut(self, stage: Stage) -> Cut:
         rows = count(stage.rows, self.batch_size)
-        if chunks := max(node.chunks for node in stage.nodes):
-            share = -(-rows // chunks)
+        if share := stage.chunk_rows(self.batch_size):
             return self._fit(stage, rows, share, min(share, MOST_ROWS))
         if self.resident:
             return self._fit(stage, rows, rows, rows)
@@ -84,7 +84,7 @@ class Schedule:
 
     def _fit(self, stage: Stage, rows: int, share: int | None, block: int) -> Cut:
         """Halve the block until it fits. Without a `share`, a thread block takes one block."""
-        start = aligned(8 * len(self.private_offsets))
+        start = round_up(8 * len(self.private_offsets), ALIGNMENT)
         limit = min(self.shared_limit, MOST_SHARED_BYTES)
         block = min(block, 2**30 // max(node.cols for node in stage.nodes))  # Cells are `int`s.
         halved = [-(-block // 2**i) for i in range(block.bit_length() + 1)]
@@ -126,12 +126,8 @@ def shared_stride(node: Node) -> int:
     return int(node.cols | 1)
 
 
-def aligned(size: int, unit: int = 16) -> int:
-    return -(-size // unit) * unit
-
-
 def _sizer(block: int) -> Callable[[Node], int]:
-    return lambda node: aligned(block * shared_stride(node) * itemsize(node.dtype))
+    return lambda node: round_up(block * shared_stride(node) * itemsize(node.dtype), ALIGNMENT)
 
 
 def _only_scalars(stage: Stage) -> bool:

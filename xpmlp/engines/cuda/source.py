@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from xpmlp.compiler.graph import Node
 from xpmlp.compiler.plan import Stage
+from xpmlp.compiler.storage import round_up
 from xpmlp.engines.cuda.layout import Layout
-from xpmlp.engines.cuda.schedule import Schedule, aligned, is_library
+from xpmlp.engines.cuda.schedule import ALIGNMENT, Schedule, is_library
 from xpmlp.engines.cuda.statements import Writer, braced, extent
 from xpmlp.engines.cuda.tiling import THREADS
 
@@ -60,7 +61,7 @@ def _phase(writer: Writer, name: str, stages: list[Stage]) -> tuple[Launch, list
 def _resident(writer: Writer) -> tuple[Launch, list[str]]:
     """The arena spends the whole launch in shared memory, and barriers stand between phases."""
     cuts, size = writer.schedule.cuts, writer.layout.arena_bytes
-    start = aligned(max(cut.shared_bytes for cut in cuts.values()))
+    start = round_up(max(cut.shared_bytes for cut in cuts.values()), ALIGNMENT)
     step = ["const Step step(index, n_rows, batch_size);"]
     for stage in cuts:
         step += braced("", _stage(writer, stage, "0"))

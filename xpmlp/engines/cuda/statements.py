@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from xpmlp.compiler.formula import Term, formula_of
-from xpmlp.compiler.graph import BATCH, REDUCTIONS, Extent, Node, count
+from xpmlp.compiler.graph import BATCH, REDUCTIONS, Extent, Node
 from xpmlp.compiler.plan import Kernel, loop_shape
 from xpmlp.engines.cuda.layout import C_TYPES, Layout
 from xpmlp.engines.cuda.operations import NEUTRAL, expression
@@ -153,7 +153,7 @@ class Writer:
             return (1, node.cols, "rows"), buffer.in_block("k", "j"), ("0", "j")
         if node.op == "fold":
             return (1, node.cols, extent(source.rows)), buffer.at("k", "j"), ("0", "j")
-        share = -(-count(source.span, self.schedule.batch_size) // source.chunks)
+        share = source.chunk_rows(self.schedule.batch_size)
         sizes = 1, f"rows * {node.cols}", f"({extent(source.span)} + {share - 1}) / {share}"
         return sizes, buffer.in_chunk("k", "first", "j"), (f"j / {node.cols}", f"j % {node.cols}")
 
