@@ -9,11 +9,17 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
+from pathlib import Path
+
+from benchmarks import avx2
 
 # XLA sizes its pool by NPROC.
 THREAD_VARIABLES = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NPROC"
 # These can pin OpenBLAS to an older, slower kernel than the one it would choose.
 HANDICAPS = "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"
+JAX_CACHE = Path(__file__).parents[1] / ".jax_cache"
+BLOCKS = 512, 8_192
+"""Peers predict many rows a block at a time, which is faster than all at once."""
 
 
 class Failure(Exception):
@@ -27,24 +33,28 @@ class Failure(Exception):
 class Contender:
     """`settings` go to the `Model` in `benchmarks/models/with_<library>.py`."""
 
-    def __init__(self, library: str, threads: int, **settings: object) -> None:
-        self.library, self.threads, self.settings = library, threads, settings
-        self._start()
+    def __init__(self, library: str, threads: int, held: bool = False, **settings: object) -> None:
+        """If `held`, it may use nothing newer than AVX2."""
+        self.library, self.threads, self.held, self.settings = library, threads, held, settings
+        self._process: ProcessPoolExecutor | None = None
 
     def run(self, task: Callable, *arguments: object):
         """Call `task(library, settings, *arguments)` in this contender's process."""
+        if not self._process:
+            setup = self.library, self.threads, self.held, self.settings.get("precision")
+            self._process = ProcessPoolExecutor(1, get_context("spawn"), _configure, setup)
         settings = tuple(self.settings.items())
         try:
             return self._process.submit(task, self.library, settings, *arguments).result()
         except Exception as error:
-            # After a fault on the card, every later CUDA call of that process would fail too.
-            self._process.shutdown()
-            self._start()
+            self.stop()  # After a fault on the card, every later CUDA call would fail too.
             raise Failure(self, error) from error
 
-    def _start(self) -> None:
-        arguments = self.threads, self.settings.get("precision")
-        self._process = ProcessPoolExecutor(1, get_context("spawn"), _configure, arguments)
+    def stop(self) -> None:
+        """The next task gets a new process."""
+        if self._process:
+            self._process.shutdown()
+            self._process = None
 
     @property
     def column(self) -> str:
@@ -58,13 +68,25 @@ class Contender:
         return ", ".join([self.library, *words])
 
 
-def on_cpu(threads: int, engine: str) -> list[Contender]:
-    """xpmlp chooses for itself how many of the threads to use. Peers try one, and all."""
-    contenders = [Contender("xpmlp", threads, engine=engine)]
+# In each field, xpmlp chooses for itself how many of the threads to use. Peers try one, and all.
+
+
+def trainers(threads: int, engine: str, held: bool = False, loop: bool = False) -> list[Contender]:
+    """With `loop`, the steps are a loop in Python, as only xpmlp and PyTorch are meant for."""
+    field = [Contender("xpmlp", threads, held, engine=engine, **{"loop": True} if loop else {})]
     for n in sorted({1, threads}):
-        contenders += [Contender(library, n) for library in ("numpy", "sklearn", "jax", "torch")]
-        contenders += [Contender("torch", n, fused=True)]
-    return contenders
+        field += [] if loop else [Contender(library, n, held) for library in ("sklearn", "jax")]
+        field += [Contender("torch", n, held), Contender("torch", n, held, fused=True)]
+    return field
+
+
+def predictors(threads: int, engine: str) -> list[Contender]:
+    return [Contender("xpmlp", threads, engine=engine)] + [
+        Contender(library, n, block=block)
+        for library in ("numpy", "onnxruntime")
+        for n in sorted({1, threads})
+        for block in BLOCKS
+    ]
 
 
 def on_gpu(threads: int, engine: str, precision: str | None) -> list[Contender]:
@@ -79,12 +101,23 @@ def on_gpu(threads: int, engine: str, precision: str | None) -> list[Contender]:
     ]
 
 
-def _configure(threads: int, precision: str | None) -> None:
-    os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(threads)))
+def environment(threads: int) -> dict[str, str]:
+    """This process's, as a contender should have it."""
+    kept = {name: value for name, value in os.environ.items() if name not in HANDICAPS}
+    return kept | dict.fromkeys(THREAD_VARIABLES, str(threads))
+
+
+def _configure(library: str, threads: int, held: bool, precision: str | None) -> None:
+    wanted = environment(threads)
+    os.environ.clear()
     os.environ.update(
-        XLA_PYTHON_CLIENT_PREALLOCATE="false", CUPY_TF32=str(int(precision == "tf32"))
+        wanted, XLA_PYTHON_CLIENT_PREALLOCATE="false", CUPY_TF32=str(int(precision == "tf32"))
     )
-    for name in (*HANDICAPS, "NVIDIA_TF32_OVERRIDE"):
-        os.environ.pop(name, None)
+    os.environ.pop("NVIDIA_TF32_OVERRIDE", None)
     if precision is None:
         os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # Whatever a library asks of cuBLAS.
+    # JAX takes seconds to compile a drawn network, so later runs get its code from here.
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(JAX_CACHE / f"{threads}-threads{'-avx2' * held}")
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
+    if held:
+        avx2.hold(library)

@@ -18,7 +18,7 @@ TOLERANCE = 1e-3
 
 def report(workloads: Sequence[Workload], race: Race) -> list[str]:
     """Print the tables, and return a line for each case where the two reached different losses."""
-    faults = []
+    race, faults = race.among(lambda peer: peer.library == "sklearn"), []
 
     def add(table: Table, label: str, case: tuple, per: int = 1) -> None:
         ours, *peers = (c.run(loss_after, case) for c in race.contenders[:2])

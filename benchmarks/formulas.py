@@ -6,7 +6,7 @@ from time import perf_counter
 import xpmlp
 from benchmarks.race import Race
 from benchmarks.tasks import finish
-from benchmarks.workloads import LEARNING_RATE, Problem, Workload
+from benchmarks.workloads import Problem, Workload
 
 
 class Tanh(xpmlp.Activation):
@@ -69,7 +69,8 @@ def time_fit(library: str, settings: tuple, workload: Workload, own: bool, epoch
     )
     activations = [activation] * (len(workload.sizes) - 2) + ["softmax"]
     net = xpmlp.MLP(workload.sizes, activations, loss=loss, seed=0, n_threads=1, **dict(settings))
-    options = {"optimizer": optimizer(LEARNING_RATE, 0.9), "schedule": schedule, "progress": False}
+    descent = optimizer(workload.learning_rate, 0.9)
+    options = {"optimizer": descent, "schedule": schedule, "progress": False}
     began = perf_counter()
     net.fit(problem.x, problem.y, epochs=epochs, batch_size=workload.batch_size, **options)
     return finish(began)

@@ -1,16 +1,17 @@
-"""The most float32 arithmetic that the CPU can do: fused multiply-adds on registers alone."""
+"""The most arithmetic that the CPU can do: fused multiply-adds on registers alone."""
 
 import ctypes
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from time import perf_counter
 
-TURNS = 2**24
+TURNS = 2**23
 
 
-def peak_flops(threads: int, rounds: int = 5) -> float:
-    """Operations a second, with `threads` threads at once."""
-    _engine, loop, flops_per_turn = _compile()
+def peak_flops(threads: int, dtype: str = "float32", held: bool = False, rounds: int = 5) -> float:
+    """Operations a second, with `threads` threads at once. If `held`, with AVX2 at most."""
+    _engine, loop, flops_per_turn = _compile(held)
+    flops_per_turn //= 2 if dtype == "float64" else 1  # A vector holds half as many.
 
     def seconds(pool: ThreadPoolExecutor) -> float:
         began = perf_counter()
@@ -23,16 +24,15 @@ def peak_flops(threads: int, rounds: int = 5) -> float:
 
 
 @cache
-def _compile():
+def _compile(held: bool):
     import llvmlite.binding as llvm
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     features = llvm.get_host_cpu_features()
     # Enough independent sums to hide an instruction's latency, and few enough to fit in registers.
-    lanes, sums = (
-        (16, 24) if features.get("avx512f") else (8, 12) if features.get("avx") else (4, 24)
-    )
+    wide = features.get("avx512f") and not held
+    lanes, sums = (16, 24) if wide else (8, 12) if features.get("avx") else (4, 24)
     machine = llvm.Target.from_default_triple().create_target_machine(
         llvm.get_host_cpu_name(), features.flatten(), opt=3
     )

@@ -1,9 +1,12 @@
-"""Plain CuPy: backprop as one would write it by hand, a kernel for each operation."""
+"""Plain CuPy: backprop as one would write it by hand, a kernel for each operation.
+
+It knows only relu, the cross-entropy, Adam and plain SGD.
+"""
 
 import cupy
 import numpy as np
 
-from benchmarks.workloads import BETA1, BETA2, EPS, LEARNING_RATE
+from benchmarks.workloads import BETA1, BETA2, EPS
 
 
 class Model:
@@ -63,11 +66,13 @@ class Model:
 
     def _sgd(self, gradients):
         for p, dp in zip(self.values, gradients, strict=True):
-            p -= LEARNING_RATE * dp
+            p -= self.problem.workload.learning_rate * dp
 
     def _adam(self, gradients):
         self.t += 1
-        size = LEARNING_RATE * (1 - BETA2**self.t) ** 0.5 / (1 - BETA1**self.t)
+        size = (
+            self.problem.workload.learning_rate * (1 - BETA2**self.t) ** 0.5 / (1 - BETA1**self.t)
+        )
         for p, dp, m, v in zip(self.values, gradients, self.m, self.v, strict=True):
             m += (1 - BETA1) * (dp - m)
             v += (1 - BETA2) * (dp * dp - v)

@@ -1,48 +1,123 @@
 """JAX: an epoch is one `scan` under `jit`, which updates its state in place."""
 
-from functools import partial
+from functools import lru_cache, partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.workloads import BETA1, BETA2, EPS, LEARNING_RATE, logits
+from benchmarks.workloads import BETA1, BETA2, EPS, MOMENTUM, RHO, WEIGHT_DECAY
 
 PRODUCTS = {None: "highest", "tf32": "tensorfloat32", "bfloat16": "BF16_BF16_F32"}
 
-
-def loss(layers, x, y):
-    log_a = jax.nn.log_softmax(logits(layers, x, jax.nn.relu))
-    return -jnp.sum(log_a * jax.nn.one_hot(y, log_a.shape[1])) / len(y)
+# On a CPU, dropout is faster with this than with the default, with Philox or with rbg.
+jax.config.update("jax_threefry_partitionable", False)
 
 
-def sgd(state, gradients):
-    return (jax.tree.map(lambda w, dw: w - LEARNING_RATE * dw, state[0], gradients),)
+def huber(z, y):
+    inner = jnp.minimum(abs(z - y), 1)
+    return inner * (abs(z - y) - 0.5 * inner)
 
 
-def adam(state, gradients):
-    layers, m, v, t = state
-    t = t + 1
-    size = LEARNING_RATE * jnp.sqrt(1 - BETA2**t) / (1 - BETA1**t)
-    m = jax.tree.map(lambda m, dw: BETA1 * m + (1 - BETA1) * dw, m, gradients)
-    v = jax.tree.map(lambda v, dw: BETA2 * v + (1 - BETA2) * dw * dw, v, gradients)
-    layers = jax.tree.map(lambda w, m, v: w - size * m / (jnp.sqrt(v) + EPS), layers, m, v)
-    return layers, m, v, t
+LOSSES = {
+    "cross_entropy": lambda z, y: (
+        -jax.nn.log_softmax(z) * jax.nn.one_hot(y, z.shape[1], dtype=z.dtype)
+    ),
+    "binary_cross_entropy": lambda z, y: jax.nn.softplus(z) - y * z,
+    "poisson": lambda z, y: jnp.exp(z) - y * z,
+    "squared_error": lambda z, y: 0.5 * (z - y) ** 2,
+    "absolute_error": lambda z, y: abs(z - y),
+    "huber": huber,
+    "quantile": lambda z, y: 0.5 * abs(z - y),
+}
+SLOTS = {"sgd": 0, "momentum": 1, "nesterov": 1, "rmsprop": 1, "adam": 2, "adamw": 2}
 
 
-@partial(jax.jit, static_argnames="update", donate_argnames="state")
-def epoch(update, state, x, y, batches):
-    def step(state, x, y):
+class Formulas(NamedTuple):
+    activation: str
+    loss: str
+    optimizer: str
+    normalization: str | None
+    dropout: bool
+
+
+class State(NamedTuple):
+    layers: list
+    slots: list
+    running: list
+    """Batch normalisation's means and variances."""
+    t: jax.Array
+
+
+class Keep(NamedTuple):
+    """Dropout's rate. It is data, so that the check of the losses needs no other program."""
+
+    threshold: jax.Array
+    gain: jax.Array
+
+
+def loss(layers, formulas, a, y, keep, key):
+    """Also each layer's statistics, for batch normalisation."""
+    statistics, by_batch = [], formulas.normalization == "batch"
+    for i, (w, b, *affine) in enumerate(layers[:-1]):
+        z = a @ w if by_batch else a @ w + b
+        if affine:
+            mean, variance = (f(z, int(not by_batch), keepdims=True) for f in (jnp.mean, jnp.var))
+            z = (z - mean) * (jax.lax.rsqrt(variance + 1e-5) * affine[0]) + affine[1]
+            statistics += [(mean, variance * (len(z) / (len(z) - 1)))] if by_batch else []
+        a = getattr(jax.nn, formulas.activation)(z)
+        if formulas.dropout:
+            bits = jax.random.bits(jax.random.fold_in(key, i), a.shape, jnp.uint32)
+            a = jnp.where(bits <= keep.threshold, a * keep.gain, 0)
+    w, b = layers[-1]
+    return jnp.sum(LOSSES[formulas.loss](a @ w + b, y)) / len(y), statistics
+
+
+def update(optimizer, rate, t, w, dw, slots):
+    """The new `w` and slots. With a rate of 0, `w` stays as it is."""
+    match optimizer, *slots:
+        case ("sgd",):
+            return w - rate * dw, ()
+        case "rmsprop", v:
+            v = RHO * v + (1 - RHO) * dw * dw
+            return w - rate * dw / (jnp.sqrt(v) + EPS), (v,)
+        case _, v:
+            v = MOMENTUM * v + dw
+            return w - rate * (MOMENTUM * v + dw if optimizer == "nesterov" else v), (v,)
+    m, v = BETA1 * slots[0] + (1 - BETA1) * dw, BETA2 * slots[1] + (1 - BETA2) * dw * dw
+    size = rate * jnp.sqrt(1 - BETA2**t) / (1 - BETA1**t)
+    w = w * (1 - rate * WEIGHT_DECAY) if optimizer == "adamw" else w
+    return w - size * m / (jnp.sqrt(v) + EPS), (m, v)
+
+
+def epoch(formulas, state, x, y, batches, rates, keep):
+    def step(state, x, y, rate):
+        t = state.t + 1
+        key = jax.random.key(t.astype(jnp.uint32)) if formulas.dropout else None
         # Every other library computes each step's loss too.
-        value, gradients = jax.value_and_grad(loss)(state[0], x, y)
-        return update(state, gradients), value
+        (value, seen), gradients = jax.value_and_grad(loss, has_aux=True)(
+            state.layers, formulas, x, y, keep, key
+        )
+        (values, tree), gradients = jax.tree.flatten(state.layers), jax.tree.leaves(gradients)
+        moved = map(partial(update, formulas.optimizer, rate, t), values, gradients, state.slots)
+        values, slots = zip(*moved, strict=True)
+        running = jax.tree.map(lambda old, new: old + 0.1 * (new - old), state.running, seen)
+        return State(tree.unflatten(values), list(slots), running, t), value
 
-    def gather_and_step(state, rows):
-        return step(state, *(a.at[rows].get(mode="promise_in_bounds") for a in (x, y)))
+    def gather_and_step(state, rows_and_rate):
+        rows, rate = rows_and_rate
+        return step(state, *(a.at[rows].get(mode="promise_in_bounds") for a in (x, y)), rate)
 
     if len(batches) == 1:
-        return step(state, x, y)
-    return jax.lax.scan(gather_and_step, state, batches)
+        return step(state, x, y, rates[0])
+    return jax.lax.scan(gather_and_step, state, (batches, rates))
+
+
+@lru_cache(maxsize=1)
+def compiled_epoch(formulas, sizes):
+    """Only the latest network's code is kept."""
+    return jax.jit(partial(epoch, formulas), donate_argnums=0)
 
 
 @partial(jax.jit, static_argnames="n_rows")
@@ -52,29 +127,39 @@ def permutation_on_device(seed, n_rows):
 
 class Model:
     def __init__(self, problem, shuffle, gpu=False, precision=None):
+        work, self.problem, self.shuffle, self.gpu = problem.workload, problem, shuffle, gpu
         jax.config.update("jax_platforms", "cuda" if gpu else "cpu")
+        jax.config.update("jax_enable_x64", work.dtype == "float64")
         if gpu:
             jax.config.update("jax_default_matmul_precision", PRODUCTS[precision])
-        self.problem, self.shuffle, self.gpu = problem, shuffle, gpu
-        self.x, self.y = jnp.asarray(problem.x), jnp.asarray(problem.y, jnp.int32)
+        names = work.activation, work.loss, work.optimizer, work.normalization
+        self.epoch = compiled_epoch(Formulas(*names, bool(work.dropout)), work.sizes)
+        # An epoch that was cut short is filled up with idle steps, and so is not compiled anew.
+        self.steps = work.cut_from or work.steps
+        rates = (work.learning_rate * (np.arange(self.steps) < work.steps)).astype(work.dtype)
+        y = problem.y.astype(np.int32) if problem.y.ndim == 1 else problem.y
+        x, y = (np.resize(a, (self.steps * work.batch_size, *a.shape[1:])) for a in (problem.x, y))
+        share = 1 - work.dropout
+        keep = Keep(np.uint32(round(share * (2**32 - 1))), np.asarray(1 / share, work.dtype))
+        self.x, self.y, self.rates, self.keep = jax.device_put((x, y, rates, keep))
 
     def reset(self):
-        self.state = (jax.tree.map(jnp.array, self.problem.start),)
-        if self.problem.workload.adam:
-            m, v = (jax.tree.map(jnp.zeros_like, self.state[0]) for _ in range(2))
-            self.state += (m, v, jnp.zeros((), jnp.float32))
-        jax.block_until_ready(self.state)
+        work, start = self.problem.workload, self.problem.start
+        slots = [(np.zeros_like(p),) * SLOTS[work.optimizer] for p in jax.tree.leaves(start)]
+        by_batch = start[:-1] if work.normalization == "batch" else []
+        running = [(zeros[None], ones[None]) for _, _, ones, zeros in by_batch]
+        state = State(start, slots, running, np.zeros((), work.dtype))
+        self.state = jax.block_until_ready(jax.device_put(jax.tree.map(np.array, state)))
 
     def fit(self, epochs):
-        workload, rng = self.problem.workload, np.random.default_rng(0)
-        order, update = np.arange(workload.rows, dtype=np.int32), adam if workload.adam else sgd
+        rng, order = np.random.default_rng(0), np.arange(len(self.x), dtype=np.int32)
         for i in range(epochs):
-            if self.shuffle and workload.steps > 1:
+            if self.shuffle and self.steps > 1:
                 # JAX shuffles by sorting, which on a CPU is far slower than NumPy's way.
                 order = permutation_on_device(i, len(order)) if self.gpu else rng.permutation(order)
-            batches = order.reshape(workload.steps, -1)
-            self.state, _ = epoch(update, self.state, self.x, self.y, batches)
+            batches = order.reshape(self.steps, -1)
+            self.state, _ = self.epoch(self.state, self.x, self.y, batches, self.rates, self.keep)
         jax.block_until_ready(self.state)
 
     def layers(self):
-        return jax.tree.map(np.asarray, self.state[0])
+        return jax.tree.map(np.asarray, self.state.layers)

@@ -1,18 +1,16 @@
-"""The few lines of NumPy that one would write to serve a trained network. It only predicts."""
+"""The few lines of NumPy that one would write to serve a trained network."""
 
 import numpy as np
 
-from benchmarks.workloads import logits
+from benchmarks.models import Predictor
 
 
-class Model:
-    def __init__(self, problem, shuffle):
-        self.problem = problem
-
-    def reset(self):
-        pass
-
-    def predict(self, x):
-        z = logits(self.problem.start, x)
-        a = np.exp(z - z.max(axis=1, keepdims=True))
-        return a / a.sum(axis=1, keepdims=True)
+class Model(Predictor):
+    def predict_block(self, a):
+        for i, (w, b) in enumerate(self.layers):
+            a = (np.maximum(a, 0, out=a) if i else a) @ w
+            a += b
+        a -= a.max(axis=1, keepdims=True)
+        np.exp(a, out=a)
+        a /= a.sum(axis=1, keepdims=True)
+        return a

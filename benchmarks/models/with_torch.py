@@ -6,9 +6,60 @@ from functools import partial
 import torch
 from torch import nn
 
-from benchmarks.workloads import LEARNING_RATE
+from benchmarks.workloads import MOMENTUM, RHO
 
 torch.set_flush_denormal(True)  # As xpmlp and XLA do.
+
+# In place, where the backward pass can work from the output.
+ACTIVATIONS = {
+    "identity": nn.Identity,
+    "relu": partial(nn.ReLU, inplace=True),
+    "leaky_relu": partial(nn.LeakyReLU, inplace=True),
+    "sigmoid": nn.Sigmoid,
+    "tanh": nn.Tanh,
+    "softmax": partial(nn.Softmax, dim=1),
+    "gelu": partial(nn.GELU, "tanh"),
+    "silu": nn.SiLU,
+    "elu": partial(nn.ELU, inplace=True),
+    "selu": partial(nn.SELU, inplace=True),
+    "softplus": nn.Softplus,
+    "mish": nn.Mish,
+}
+NORMALIZATIONS = {"layer": nn.LayerNorm, "batch": nn.BatchNorm1d}
+# Each loss, and what its sum over a row's outputs is multiplied by.
+LOSSES = {
+    "binary_cross_entropy": (nn.functional.binary_cross_entropy_with_logits, 1),
+    "poisson": (nn.functional.poisson_nll_loss, 1),
+    "squared_error": (nn.functional.mse_loss, 0.5),
+    "absolute_error": (nn.functional.l1_loss, 1),
+    "huber": (nn.functional.huber_loss, 1),
+    "quantile": (nn.functional.l1_loss, 0.5),
+}
+OPTIMIZERS = {
+    "sgd": torch.optim.SGD,
+    "momentum": partial(torch.optim.SGD, momentum=MOMENTUM),
+    "nesterov": partial(torch.optim.SGD, momentum=MOMENTUM, nesterov=True),
+    "adam": torch.optim.Adam,
+    "adamw": torch.optim.AdamW,
+    # It has no fused form, and this is the nearest.
+    "rmsprop": lambda p, lr, fused: torch.optim.RMSprop(p, lr, alpha=RHO, foreach=fused),
+}
+
+
+def loss(name, z, y):
+    if name == "cross_entropy":
+        return nn.functional.cross_entropy(z, y)
+    function, factor = LOSSES[name]
+    return function(z, y, reduction="sum") * (factor / len(z))
+
+
+def block(workload, w, hidden):
+    """A layer's modules. Batch normalisation would cancel a bias."""
+    normalization = hidden and workload.normalization
+    modules = [nn.Linear(*w.shape, bias=normalization != "batch")]
+    modules += [NORMALIZATIONS[normalization](w.shape[1])] if normalization else []
+    modules += [ACTIVATIONS[workload.activation]()] if hidden else []
+    return modules + ([nn.Dropout(workload.dropout)] if hidden and workload.dropout else [])
 
 
 class Model:
@@ -21,22 +72,26 @@ class Model:
         self.precision = halved if precision == "bfloat16" else nullcontext
         self.x, self.y = (torch.from_numpy(array).to(device) for array in (problem.x, problem.y))
         self.order = torch.arange(problem.workload.rows, device=device)
-        self.dense = [nn.Linear(*w.shape, device=device) for w, _ in problem.start]
-        modules = [module for layer in self.dense for module in (layer, nn.ReLU(inplace=True))]
-        self.net = nn.Sequential(*modules[:-1])
-        settings = {"lr": LEARNING_RATE, "fused": True if fused else None}
-        if problem.workload.adam:
-            self.optimizer = torch.optim.Adam(self.net.parameters(), capturable=graph, **settings)
-        else:
-            self.optimizer = torch.optim.SGD(self.net.parameters(), **settings)
+        workload, last = problem.workload, len(problem.start) - 1
+        blocks = [block(workload, layer[0], i < last) for i, layer in enumerate(problem.start)]
+        self.net = nn.Sequential(*(module for modules in blocks for module in modules))
+        self.net.to(device, self.x.dtype)
+        self.values = [
+            [p for m in modules if hasattr(m, "weight") for p in (m.weight, m.bias)]
+            for modules in blocks
+        ]
+        settings = {"lr": workload.learning_rate, "fused": True if fused else None}
+        settings |= {"capturable": graph} if workload.adam else {}
+        self.optimizer = OPTIMIZERS[workload.optimizer](self.net.parameters(), **settings)
         self.epoch = self._captured().replay if graph else self._epoch
 
     @torch.no_grad()
     def reset(self):
         # In place, because a graph keeps the addresses.
-        for layer, (w, b) in zip(self.dense, self.problem.start, strict=True):
-            layer.weight.copy_(torch.from_numpy(w.T))
-            layer.bias.copy_(torch.from_numpy(b))
+        for values, layer in zip(self.values, self.problem.start, strict=True):
+            for p, array in zip(values, layer, strict=True):
+                if p is not None:
+                    p.copy_(torch.from_numpy(array.T))
         for slots in self.optimizer.state.values():
             for slot in slots.values():
                 slot.zero_()
@@ -49,12 +104,14 @@ class Model:
             self.epoch()
         self._wait()
 
-    @torch.inference_mode()
-    def predict(self, x):
-        return self.net(torch.from_numpy(x)).softmax(dim=1).numpy()
-
     def layers(self):
-        return [(d.weight.numpy(force=True).T, d.bias.numpy(force=True)) for d in self.dense]
+        return [
+            tuple(
+                start if p is None else p.numpy(force=True).T
+                for p, start in zip(values, layer, strict=True)
+            )
+            for values, layer in zip(self.values, self.problem.start, strict=True)
+        ]
 
     def _epoch(self):
         if self.problem.workload.steps == 1:
@@ -66,8 +123,8 @@ class Model:
     def _step(self, x, y):
         self.optimizer.zero_grad()
         with self.precision():
-            loss = nn.functional.cross_entropy(self.net(x), y)
-        loss.backward()
+            value = loss(self.problem.workload.loss, self.net(x), y)
+        value.backward()
         self.optimizer.step()
 
     def _captured(self):
