@@ -26,6 +26,7 @@ bench: peers
 
 docs: $(VENV)/examples.installed
 	$(BIN)/python -m docs.reference > docs/api.md
+	$(BIN)/python -m benchmarks.chart
 
 peers: $(VENV)/peers.installed
 
