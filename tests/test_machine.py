@@ -87,6 +87,12 @@ def test_memory_is_the_machines_or_the_tightest_limit(membership, files, gib, co
     assert machine.memory_bytes() == gib * GIB
 
 
+def test_a_group_whose_name_is_not_utf8_still_counts(tmp_path):
+    (tmp_path / "membership").write_bytes(b"0::/caf\xe9\n")
+    (tmp_path / "memory.max").write_text(f"{GIB}\n")
+    assert machine.memory_bytes() == GIB
+
+
 def test_a_system_that_does_not_tell_its_memory_sets_no_limit(monkeypatch):
     monkeypatch.delattr(os, "sysconf")
     assert machine.memory_bytes() == math.inf

@@ -56,6 +56,6 @@ def _groups(controller: str) -> list[Path]:
 
 def _read(file: Path) -> str:
     try:
-        return file.read_text()
+        return os.fsdecode(file.read_bytes())
     except OSError:
         return ""

@@ -15,7 +15,9 @@ FAULTS = OSError, RuntimeError  # The second is for a user with no home.
 
 
 def folder() -> Path:
-    return Path(os.environ.get("XPMLP_CACHE_DIR") or platformdirs.user_cache_dir("xpmlp"))
+    chosen = os.environ.get("XPMLP_CACHE_DIR") or platformdirs.user_cache_dir("xpmlp")
+    # With no home, an older platformdirs leaves a "~", which would be made in the current folder.
+    return Path(chosen).expanduser()
 
 
 def load(key: str) -> bytes | None:
