@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks import chart
 from docs.reference import reference
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def snippets(page):
@@ -43,3 +44,22 @@ def test_every_link_leads_to_a_file(page):
 
 def test_the_api_reference_is_that_of_the_docstrings():
     assert (ROOT / "docs" / "api.md").read_text("utf-8") == reference() + "\n", "Run `make docs`."
+
+
+def test_the_chart_shows_the_figures_of_the_benchmarks_page():
+    drawn = chart.draw(chart.read(chart.PAGE.read_text("utf-8")))
+    assert chart.PICTURE.read_text("utf-8") == drawn, "Run `make docs`."
+
+
+def test_the_chart_gives_each_library_its_speed_over_the_fastest_peers():
+    page = """
+| Workload | One row |
+|---|--:|
+| tiny | 1.0 |
+
+| Workload | Layers | xpmlp | scikit-learn | JAX | PyTorch |
+|---|---|--:|--:|--:|--:|
+| tiny | 64-32-10 | 500.0 | 4,000 | 2,000 | 1,000 |
+"""
+    speeds = {"xpmlp": 2, "JAX": 0.5, "PyTorch": 1, "scikit-learn": 0.25}
+    assert chart.read(page) == [("tiny", "64-32-10", speeds)]
