@@ -1,8 +1,7 @@
 """The check that every library is doing the same work: four steps must give the same loss.
 
-Training magnifies small differences, such as rounding and where PyTorch adds Adam's eps, which is
-why the steps are few. A loss that had hardly moved would agree whatever a library did, so a gap
-must be small beside the change in the loss too.
+Training magnifies differences in rounding, which is why the steps are few. A loss that had
+hardly moved would agree whatever a library did, so a gap must be small beside its change too.
 """
 
 import os

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import nn
 
-from benchmarks.workloads import MOMENTUM, RHO
+from benchmarks.workloads import BETA2, EPS, MOMENTUM, RHO
 
 torch.set_flush_denormal(True)  # As xpmlp and XLA do.
 
@@ -62,6 +62,12 @@ def block(workload, w, hidden):
     return modules + ([nn.Dropout(workload.dropout)] if hidden and workload.dropout else [])
 
 
+def match_eps(adam, *_):
+    """For comparing losses only. PyTorch adds eps after Adam's bias correction, others before."""
+    t = 1 + max((int(slots["step"]) for slots in adam.state.values()), default=0)
+    adam.param_groups[0]["eps"] = EPS / (1 - BETA2**t) ** 0.5
+
+
 class Model:
     def __init__(self, problem, shuffle, fused=False, graph=False, gpu=False, precision=None):
         torch.set_float32_matmul_precision("high" if precision == "tf32" else "highest")
@@ -83,6 +89,8 @@ class Model:
         settings = {"lr": workload.learning_rate, "fused": True if fused else None}
         settings |= {"capturable": graph} if workload.adam else {}
         self.optimizer = OPTIMIZERS[workload.optimizer](self.net.parameters(), **settings)
+        if workload.optimizer.startswith("adam") and not (shuffle or graph):
+            self.optimizer.register_step_pre_hook(match_eps)
         self.epoch = self._captured().replay if graph else self._epoch
 
     @torch.no_grad()
