@@ -1,5 +1,8 @@
 """scikit-learn estimators, over the same training loop and engines as `MLP`."""
 
+from importlib import import_module
+from typing import Any
+
 from xpmlp.extras import extra
 
 extra("sklearn", "sklearn")
@@ -8,3 +11,10 @@ from xpmlp.estimators.classifier import MLPClassifier  # noqa: E402
 from xpmlp.estimators.regressor import MLPRegressor  # noqa: E402
 
 __all__ = ["MLPClassifier", "MLPRegressor"]
+
+
+def __getattr__(name: str) -> Any:
+    """The tabular estimators need pandas too, so they are loaded when asked for."""
+    if name not in ("TabularClassifier", "TabularRegressor"):
+        raise AttributeError(f"module 'xpmlp.estimators' has no attribute {name!r}")
+    return getattr(import_module("xpmlp.estimators.tabular"), name)

@@ -20,7 +20,24 @@ from xpmlp.training.predict import hidden_activations, predict
 from xpmlp.training.state import Memory
 
 
-class Fitted(Parameters, BaseEstimator):
+class Portable(BaseEstimator):
+    """An estimator with a `backend`, which can be pickled and cloned whatever that is."""
+
+    backend: Any
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A module cannot be pickled or copied, and a pickle holds nothing of a GPU."""
+        state = dict(super().__getstate__())
+        if isinstance(self.backend, ModuleType | Backend):
+            backend = get_backend(self.backend)
+            state["backend"] = backend.name if backend.on_gpu else backend
+        return state
+
+    def __sklearn_clone__(self) -> Any:
+        return BaseEstimator.__sklearn_clone__(copy.copy(self))  # By way of `__getstate__`.
+
+
+class Fitted(Parameters, Portable):
     _architecture: Architecture
     _network: Network
 
@@ -52,17 +69,6 @@ class Fitted(Parameters, BaseEstimator):
         self.coefs_ = [to_numpy(parameters[p.name]) for p in self._network.weights]
         self.intercepts_ = [to_numpy(parameters[p.name]) for p in self._network.biases]
         self._memory = memory.to(NUMPY)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A module cannot be pickled or copied, and a pickle holds nothing of a GPU."""
-        state = dict(super().__getstate__())
-        if isinstance(self.backend, ModuleType | Backend):
-            backend = get_backend(self.backend)
-            state["backend"] = backend.name if backend.on_gpu else backend
-        return state
-
-    def __sklearn_clone__(self) -> Any:
-        return BaseEstimator.__sklearn_clone__(copy.copy(self))  # By way of `__getstate__`.
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_network")

@@ -14,8 +14,9 @@ def describe(architecture: Architecture, encoder: Encoder) -> Description:
     return encoder.record(_fields(architecture))
 
 
-def read(file: ModelFile, formulas: Formulas) -> Architecture:
-    saved = decode_record(file.description["architecture"], FIELDS, formulas)
+def read(file: ModelFile, formulas: Formulas, part: Description | None = None) -> Architecture:
+    """The file's own, or the one that a `part` of its description gives."""
+    saved = decode_record(part or file.description["architecture"], FIELDS, formulas)
     file.check_holds(len(saved["sizes"]) - 1)
     architecture = Architecture(**saved)
     if _fields(architecture) != saved:

@@ -85,14 +85,16 @@ class Dense(Layer):
     def parameters(self) -> tuple[Parameter, ...]:
         return self.w, self.b
 
+    def weights(self, context: Context) -> Array:
+        return context.values[self.w.name]
+
     def forward(self, x: Array, context: Context) -> Forward:
-        w, b = context.values[self.w.name], context.values[self.b.name]
-        return Forward(x, x @ w + b)
+        return Forward(x, x @ self.weights(context) + context.values[self.b.name])
 
     def backward(self, dz: Array, kept: Forward, context: Context, *, need_dx: bool) -> Backward:
         dw = kept.x.T @ dz
         db = context.xp.sum(dz, axis=0)
-        dx = dz @ context.values[self.w.name].T if need_dx else None
+        dx = dz @ self.weights(context).T if need_dx else None
         return Backward(dx, {self.w.name: dw, self.b.name: db})
 
 

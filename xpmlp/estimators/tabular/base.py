@@ -1,0 +1,208 @@
+"""The course of a fit and of a prediction, which the two tabular estimators share."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted, check_random_state
+
+from xpmlp.arrays import Array
+from xpmlp.backend import NUMPY, BackendChoice, get_backend
+from xpmlp.engines import Launcher
+from xpmlp.estimators.fitted import Portable
+from xpmlp.estimators.inputs import on_host
+from xpmlp.estimators.tabular import frames, saving
+from xpmlp.estimators.tabular.columns import KINDS, Column, learn_column
+from xpmlp.estimators.tabular.ensemble import Ensemble, Targets, Training
+from xpmlp.estimators.tabular.recipe import Recipe
+from xpmlp.io.atomic import FilePath
+from xpmlp.io.model_file import ModelFile
+from xpmlp.io.values import Formulas
+from xpmlp.maths.settings import flag
+from xpmlp.training import checks
+from xpmlp.training.history import History
+from xpmlp.training.options import check_launcher
+from xpmlp.training.weighting import mean_of_one
+
+FEWEST_TO_VALIDATE = 30
+
+
+class BaseTabular(Portable, ABC):
+    """
+    Args:
+        hidden_layer_sizes: The widths of every network. Here and in the next five, None leaves
+            the choice to the recipe.
+        epochs: The most that each network trains for. It keeps its best.
+        batch_size: The most rows in a step.
+        learning_rate: AdamW's.
+        dropout: The share of hidden units zeroed in training.
+        n_members: The networks of each design. Each is validated on another fold of the rows.
+        random_state: An integer gives the same model every time, on any number of threads.
+        progress: Whether to show a bar. By default, on a terminal or in a notebook.
+        backend: As for `MLP`. "auto" computes on the host, where the table is.
+        engine: As for `MLP`.
+        n_threads: The most threads. Networks train side by side, one a thread.
+    """
+
+    columns_: list[Column]
+    """How each column was read. Each has a `name` and a `kind`, and prints as a line."""
+    history_: History
+    """The losses of the first network, which are on smoothed or standardised targets."""
+    notes_: dict[str, Any]
+    """Empty after `fit`. Numbers, text, lists and dicts that you put in it are saved too."""
+    _ensemble: Ensemble
+
+    def __init__(
+        self,
+        *,
+        hidden_layer_sizes: Any = None,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        dropout: float | None = None,
+        n_members: int | None = None,
+        random_state: Any = 0,
+        progress: bool | None = None,
+        backend: BackendChoice = "auto",
+        engine: str = "auto",
+        n_threads: int | None = None,
+    ) -> None:
+        self.hidden_layer_sizes, self.dropout = hidden_layer_sizes, dropout
+        self.epochs, self.batch_size, self.learning_rate = epochs, batch_size, learning_rate
+        self.n_members, self.random_state, self.progress = n_members, random_state, progress
+        self.backend, self.engine, self.n_threads = backend, engine, n_threads
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn from a pandas or Polars frame, or an array, as it is.
+
+        A call that fails leaves the estimator as it was. After Ctrl-C it has the best model so far.
+        """
+        shape = self.hidden_layer_sizes, self.epochs, self.batch_size
+        recipe = Recipe(*shape, self.learning_rate, self.dropout, self.n_members)
+        progress = None if self.progress is None else flag("progress", self.progress)
+        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
+        launcher, table = self._launcher(), frames.table_of(X)
+        if not table.n_rows:
+            raise ValueError("X has no rows. Pass at least one.")
+        label, y = frames.target_of(self, y, table.n_rows)
+        y, fitted = self._read_targets(label, y)
+        s = _weights(sample_weight, table.n_rows)
+
+        series = frames.find(table, table.names)
+        counted, times = np.flatnonzero(s), np.maximum(s, 1)
+        rows, s = _chosen_rows(series, y, s, rng)
+        validated = len(rows) >= FEWEST_TO_VALIDATE
+        times = np.ones(len(counted)) if validated else times[counted]
+        pairs = zip(table.names, series, strict=True)
+        columns = [learn_column(name, x.iloc[counted], times) for name, x in pairs]
+        used = [i for i, column in enumerate(columns) if column.kind != "ignored"]
+        variables = _variables([columns[i] for i in used], [series[i] for i in used], len(y))
+        is_category = [c.kind == "category" for c in columns for _ in range(KINDS[c.kind])]
+        targets, scaling = self._targets(y[rows], s, fitted)
+
+        fitted |= scaling | {"columns_": columns, "n_features_in_": len(columns), "notes_": {}}
+        if table.named:
+            fitted["feature_names_in_"] = np.array(table.names, object)
+        data = variables[:, rows], is_category, targets, s
+        training = Training(*data, recipe, launcher, rng, validated)
+        try:
+            training.run(progress)
+        except KeyboardInterrupt:
+            self._keep(training, fitted)
+            raise
+        self._keep(training, fitted)
+        return self
+
+    def save(self, path: FilePath) -> None:
+        """Write the model and its preprocessing to one file, which `xpmlp.load` reads.
+
+        If this fails or is killed, a file that was already there is left whole.
+        """
+        check_is_fitted(self)
+        saving.write(self, path)
+
+    @classmethod
+    def _read(cls, file: ModelFile, formulas: Formulas) -> Self:
+        return saving.read(cls, file)  # type: ignore[no-any-return]
+
+    @abstractmethod
+    def _read_targets(self, label: str, y: Array) -> tuple[Array, dict[str, Any]]:
+        """The targets as numbers, and the attributes that turn those back."""
+
+    @abstractmethod
+    def _targets(
+        self, y: Array, s: Array, fitted: dict[str, Any]
+    ) -> tuple[Targets, dict[str, Any]]:
+        """What the networks learn, and the attributes that turn that back."""
+
+    def _keep(self, training: Training, fitted: dict[str, Any]) -> None:
+        if ensemble := training.ensemble():
+            self.__dict__.pop("feature_names_in_", None)
+            history = training.members[0][0].history
+            self.__dict__.update(fitted, _ensemble=ensemble, history_=history)
+
+    def _outputs(self, x: Any) -> Array:
+        check_is_fitted(self)
+        table = frames.table_of(x)
+        if not (table.named and hasattr(self, "feature_names_in_")):
+            if len(table.names) != self.n_features_in_:
+                raise ValueError(
+                    f"X has {len(table.names)} features, but {type(self).__name__} is expecting "
+                    f"{self.n_features_in_} features as input. Pass the columns that fit was "
+                    "given, in the same order."
+                )
+            table = table._replace(names=[column.name for column in self.columns_])
+        used = [column for column in self.columns_ if column.kind != "ignored"]
+        series = frames.find(table, [column.name for column in used])
+        return self._ensemble.outputs(_variables(used, series, table.n_rows), self._launcher())
+
+    def _launcher(self) -> Launcher:
+        backend = get_backend(self.backend)
+        return check_launcher(backend, self.engine, self.n_threads, None, "float32")
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_ensemble")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+
+def _weights(s: Any, n_rows: int) -> Array:
+    if s is None:
+        return np.ones(n_rows)
+    s = np.full(n_rows, s) if np.isscalar(s) else on_host("sample_weight", s)
+    return checks.sample_weights(NUMPY, s, "sample_weight", n_rows)[:, 0]
+
+
+def _chosen_rows(
+    series: list[Any], y: Array, s: Array, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """The rows that count, in a random order, and their weights.
+
+    If only a few differ, equal ones are merged: no fold of such a table would be new.
+    """
+    rows = np.flatnonzero(s)
+
+    def hashes(rows: Array) -> Array:
+        frame = pd.DataFrame({i: x.iloc[rows].astype(str).array for i, x in enumerate(series)})
+        return pd.util.hash_pandas_object(frame.assign(y=y[rows]), index=False).to_numpy()
+
+    rows = rows[rng.spawn(1)[0].permutation(len(rows))]
+    if all(len(np.unique(hashes(part))) < FEWEST_TO_VALIDATE for part in _growing(rows)):
+        _, first, places = np.unique(hashes(rows), return_index=True, return_inverse=True)
+        return rows[first], mean_of_one(np.bincount(places, s[rows] / s.max()), "float64", NUMPY)
+    return rows, mean_of_one(s[rows], "float64", NUMPY)
+
+
+def _growing(rows: Array) -> list[Array]:
+    """A few rows settle it for most tables."""
+    return [rows[: 2 * FEWEST_TO_VALIDATE], rows[:4096], rows]
+
+
+def _variables(columns: list[Column], series: list[Any], n_rows: int) -> Array:
+    """One a row."""
+    read = [v for column, x in zip(columns, series, strict=True) for v in column.read(x)]
+    return np.array(read).reshape(len(read), n_rows)

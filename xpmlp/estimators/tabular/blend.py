@@ -1,0 +1,40 @@
+"""Choosing each family's share in the answer, on rows that its networks were not trained on."""
+
+import numpy as np
+from scipy.optimize import minimize
+
+from xpmlp.arrays import Array
+from xpmlp.maths.network import Network
+
+EVENNESS = 10.0
+"""A penalty on unequal shares, in units of one row's loss. It decides only where rows are few."""
+LARGEST_SHARE = 4.0
+MOST_CELLS = 2**20
+
+
+def shares(network: Network, outputs: Array, offset: Array, y: Array, s: Array) -> Array:
+    """The w >= 0 for which z = offset + sum(w * (outputs - offset)) has the lowest loss.
+
+    `outputs` is (families, rows, outputs), and `offset` is the z that knows nothing of a row.
+    The shares need not sum to 1, so they also set how sure the answers are.
+    """
+    rows = slice(max(MOST_CELLS // outputs.shape[2], 1000))
+    leads, y, s = outputs[:, rows] - offset, y[rows], s[rows]
+    even = np.full(len(leads), 1 / len(leads))
+
+    def loss(w: Array) -> tuple[float, Array]:
+        z = offset + np.tensordot(w, leads, 1)
+        a = network.output.forward(z, xp=np)
+        targets = network.targets(a, y, s, xp=np)
+        dw = np.tensordot(leads, network.dz(z, a, targets, xp=np), 2)
+        return float(network.mean_loss(z, a, targets, xp=np)), dw
+
+    # A squared error has no natural unit, as a log loss has. Its own size serves.
+    unit = 1.0 if network.loss.link else max(2 * loss(even)[0], 1e-12)
+
+    def objective(w: Array) -> tuple[float, Array]:
+        (value, dw), uneven = loss(w), w - w.mean()
+        strength = EVENNESS / len(y)
+        return value / unit + strength * uneven @ uneven, dw / unit + 2 * strength * uneven
+
+    return minimize(objective, even, jac=True, bounds=[(0, LARGEST_SHARE)] * len(even)).x

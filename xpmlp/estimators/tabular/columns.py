@@ -1,0 +1,184 @@
+"""How each column of a table is read: as numbers, as categories, as dates, or not at all."""
+
+import datetime
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from xpmlp.arrays import Array
+
+KINDS = {"number": 1, "category": 1, "date": 4, "ignored": 0}
+"""Each with the number of variables that it gives."""
+MOST_LEVELS = 200_000
+NO_VALUE = frozenset(["", "?", "-", "na", "n/a", "#n/a", "nan", "nat", "none", "null", "<na>"])
+"""Text that means a missing value among numbers or dates. Elsewhere, "NA" may be Namibia."""
+IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|index|row_?(names?|number))$)|[a-z]I[dD]$|^Unnamed: ")
+CODE = re.compile(r"0\d+")  # A postcode, say.
+DATE = re.compile(r"\d{4}-\d\d-\d\d")
+DAY = 86_400
+
+
+@dataclass(frozen=True)
+class Column:
+    """How one column is read. `str` of it says so in a line."""
+
+    name: str
+    kind: str
+    """"number", "category", "date" or "ignored"."""
+    note: str = ""
+    levels: list[str | None] = field(default_factory=list, repr=False)
+    """Of a category: those met more than once, commonest first. None stands for missing."""
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.kind}" + (f" ({self.note})" if self.note else "")
+
+    def read(self, series: Any) -> list[Array]:
+        """Its variables, in float64, with NaN for what is missing or was never met."""
+        if self.kind == "category":
+            codes, texts = _factorized(series)
+            places = [self._places.get(text, np.nan) for text in (*texts, None)]
+            return [np.array(places, float)[codes]]
+        values = _numbers(series) if self.kind == "number" else _seconds(series)
+        if isinstance(values, str):
+            raise ValueError(
+                f"The column {self.name!r} holds {values!r}, but it held {self.kind}s in training. "
+                "Correct that value, or make it missing."
+            )
+        if (infinite := np.isinf(values)).any():
+            raise ValueError(
+                f"The column {self.name!r} holds an infinity, first in row {infinite.argmax()}. "
+                "Replace it with a number, or with NaN for a missing value."
+            )
+        return [values] if self.kind == "number" else _calendar(values)
+
+    @cached_property
+    def _places(self) -> dict[str | None, int]:
+        return {level: place for place, level in enumerate(self.levels)}
+
+
+def learn_column(name: str, series: Any, times: Array) -> Column:
+    """`times` says how often each row counts as met."""
+    if series.dtype.kind == "c":
+        raise ValueError(f"The column {name!r} holds complex numbers. Split it into real ones.")
+    if series.isna().all():
+        return Column(name, "ignored", "empty")
+    kind = _kind(series)
+    if kind == "category":
+        return _category(name, series, times)
+    values = Column(name, kind).read(series)[0]
+    known = values[~np.isnan(values)]
+    if not len(known) or (len(known) == len(values) and known.min() == known.max()):
+        return Column(name, "ignored", "constant" if len(known) else "empty")
+    if IDENTIFIER.search(name) and _all_differ(known):
+        return Column(name, "ignored", "an identifier")
+    return Column(name, kind, _missing(len(values) - len(known)))
+
+
+def _kind(series: Any) -> str:
+    dtype = series.dtype
+    if isinstance(dtype, pd.CategoricalDtype) or dtype.kind == "b":
+        return "category"
+    if dtype.kind in "iufm":
+        return "number"
+    if dtype.kind == "M" or isinstance(dtype, pd.PeriodDtype):
+        return "date"
+    texts = [text for text in _factorized(series)[1] if text.lower() not in NO_VALUE]
+    if not texts or any(map(CODE.fullmatch, texts)):
+        return "category"
+    distinct = pd.Series(texts, dtype=object)
+    if not isinstance(_numbers(distinct), str):
+        return "number"
+    return "category" if isinstance(_seconds(distinct), str) else "date"
+
+
+def _category(name: str, series: Any, times: Array) -> Column:
+    codes, texts = _factorized(series)
+    counts = np.bincount(codes % (len(texts) + 1), times, len(texts) + 1)
+    # Values that differ, such as 1 and "1", may be one level.
+    met: dict[str | None, float] = {}
+    for text, count in zip((*texts, None), counts.tolist(), strict=True):
+        met[text] = met.get(text, 0) + count
+    if sum(map(bool, met.values())) == 1:
+        return Column(name, "ignored", "constant")
+    repeated = sorted((t for t in met if met[t] > 1), key=lambda t: (-met[t], t is None, t))
+    if not repeated:
+        return Column(name, "ignored", "no value is repeated, as in an identifier")
+    n_levels = sum(count > 0 for text, count in met.items() if text is not None)
+    note = ", ".join(filter(None, [f"{n_levels:,} levels", _missing(int((codes < 0).sum()))]))
+    return Column(name, "category", note, repeated[:MOST_LEVELS])
+
+
+def _missing(count: int) -> str:
+    return f"{count:,} missing" if count else ""
+
+
+def _all_differ(values: Array) -> bool:
+    return bool((values == np.round(values)).all() and len(np.unique(values)) == len(values))
+
+
+def _factorized(series: Any) -> tuple[Array, list[str]]:
+    """Each row's place among the distinct values, or -1 if it is missing; and those as text."""
+    if series.dtype == object and pd.api.types.infer_dtype(series).startswith("mixed"):
+        series = series.map(_text, na_action="ignore")  # Lists have no hash, and True equals 1.
+    codes, distinct = pd.factorize(series)
+    return codes, [_text(value) for value in distinct.tolist()]
+
+
+def _text(value: Any) -> str:
+    """The same for 3 and 3.0, since a missing value turns a column of integers into floats."""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    if isinstance(value, bytes):
+        return value.decode(errors="replace").strip()
+    return str(value.total_seconds() if isinstance(value, datetime.timedelta) else value).strip()
+
+
+def _numbers(series: Any) -> Array | str:
+    """The values, or else the first that is no number."""
+    if series.dtype.kind == "m":
+        series = series.dt.total_seconds()
+    if series.dtype.kind in "biuf":
+        return series.to_numpy(float, na_value=np.nan)
+    if series.dtype == object and pd.api.types.infer_dtype(series) == "floating":
+        return series.where(series.notna(), np.nan).to_numpy(float)
+    return _parsed(series, lambda texts: np.array([_float(text) for text in texts], float))
+
+
+def _float(text: str) -> float:
+    try:
+        return np.nan if "_" in text else float(text)  # Python reads "1_2" as 12.
+    except ValueError:
+        return np.nan
+
+
+def _seconds(series: Any) -> Array | str:
+    """Since 1970 in UTC, or else the first value that is no date."""
+
+    def since_1970(dates: Any) -> Array:
+        stamps = pd.Series(pd.to_datetime(dates, utc=True, format="ISO8601", errors="coerce"))
+        moments = stamps.dt.tz_localize(None).to_numpy().astype("datetime64[us]")
+        return (moments - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+
+    if isinstance(series.dtype, pd.PeriodDtype):
+        series = series.dt.to_timestamp()
+    if series.dtype.kind == "M":
+        return since_1970(series)
+    return _parsed(series, lambda texts: since_1970([t if DATE.match(t) else None for t in texts]))
+
+
+def _parsed(series: Any, parse: Any) -> Array | str:
+    codes, texts = _factorized(series)
+    values = parse(texts)
+    strays = (texts[i] for i in np.flatnonzero(np.isnan(values)))
+    stray = next((text for text in strays if text.lower() not in NO_VALUE), None)
+    return np.append(values, np.nan)[codes] if stray is None else stray
+
+
+def _calendar(seconds: Array) -> list[Array]:
+    """The moment itself, and its place in the year, the week and the day."""
+    days = np.floor(seconds / DAY)
+    return [seconds, np.floor(days % 365.2425), (days + 3) % 7, seconds % DAY]

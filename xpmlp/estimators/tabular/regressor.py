@@ -1,0 +1,47 @@
+"""`TabularRegressor`."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import RegressorMixin
+
+from xpmlp.arrays import Array
+from xpmlp.estimators.tabular.base import BaseTabular
+from xpmlp.estimators.tabular.ensemble import Targets
+
+
+class TabularRegressor(RegressorMixin, BaseTabular):
+    __doc__ = f"""A number from a raw table, with no tuning. It minimises squared error.
+    {BaseTabular.__doc__}"""
+
+    _centre: float
+    _spread: float
+
+    def predict(self, X: Any) -> Array:
+        """In the targets' own units. Columns are matched by name, if they have names."""
+        return self._outputs(X)[:, 0] * self._spread + self._centre
+
+    def _read_targets(self, label: str, y: Array) -> tuple[Array, dict[str, Any]]:
+        try:
+            if y.dtype.kind in "cmM":
+                raise TypeError(f"it has dtype {y.dtype}")
+            y = y.astype(float)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"{label} is not real numbers ({error}). Convert it, or use TabularClassifier."
+            ) from None
+        if not (finite := np.isfinite(y)).all():
+            raise ValueError(
+                f"{label} holds infinity or NaN, first in row {finite.argmin()}. Drop such rows."
+            )
+        return y, {}
+
+    def _targets(
+        self, y: Array, s: Array, fitted: dict[str, Any]
+    ) -> tuple[Targets, dict[str, Any]]:
+        size = float(np.abs(y).max()) or 1.0  # So that no square overflows.
+        centre = np.average(y / size, weights=s)
+        spread = np.sqrt(np.average((y / size - centre) ** 2, weights=s))
+        z = ((y / size - centre) / (spread or 1.0)).astype(np.float32)[:, None]
+        scaling = {"_centre": float(centre * size), "_spread": float(spread * size)}
+        return Targets(z, z, np.zeros(1), "identity"), scaling

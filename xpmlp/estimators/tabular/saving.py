@@ -1,0 +1,155 @@
+"""A tabular estimator to and from a model file. `docs/file-format.md` specifies it."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+
+from xpmlp.arrays import Array
+from xpmlp.estimators.tabular.columns import KINDS, Column
+from xpmlp.estimators.tabular.encoding import Code, Encoding
+from xpmlp.estimators.tabular.ensemble import Ensemble
+from xpmlp.estimators.tabular.members import Family
+from xpmlp.io import architecture, model_file
+from xpmlp.io.atomic import FilePath
+from xpmlp.io.values import Encoder, attributes, decode_record, fields
+from xpmlp.maths.settings import count, flag, look_up, number
+from xpmlp.training.history import History
+
+# Files hold these names. `backend`, `n_threads` and `progress` belong to a machine.
+SETTINGS = (
+    *("hidden_layer_sizes", "epochs", "batch_size", "learning_rate", "dropout", "n_members"),
+    *("random_state", "engine"),
+)
+FITTED = {"TabularClassifier": ("classes_",), "TabularRegressor": ("_centre", "_spread")}
+HISTORY = "backend", "engine", "loss", "validation_loss"
+COLUMN = "name", "kind", "note", "levels"
+CODE = "scaling", "knots", "ranks", "edges", "marked", "keys", "means"
+NOT_A_LEVEL = -1.0
+"""Stands for NaN among the marked values: a file's tensors are finite."""
+
+
+def write(model: Any, path: FilePath) -> None:
+    model._launcher()  # As `load` will.
+    _check_consistent(model)
+    kind, encoder, ensemble = _kind(type(model)), Encoder(), model._ensemble
+    codes = [code.arrays() for code in ensemble.encoding.codes]
+    codes = [code | {"marked": np.nan_to_num(code["marked"], nan=NOT_A_LEVEL)} for code in codes]
+    # In one tensor, since a table may have more variables than a file's header has room for.
+    flat = np.concatenate([np.empty(0), *(code[part].ravel() for code in codes for part in CODE)])
+    tensors = {"codes": flat, "centre": ensemble.encoding.centre, "offset": ensemble.offset}
+    for f, family in enumerate(ensemble.families):
+        for m, parameters in enumerate(family.members):
+            tensors |= {f"{f}/{m}/{name}": array for name, array in parameters.items()}
+    description = {
+        "class": kind,
+        "settings": encoder.record(attributes(model, SETTINGS)),
+        "fitted": encoder.record(attributes(model, (*FITTED[kind], "notes_"))),
+        "history": encoder.record(attributes(model.history_, HISTORY)),
+        "named": hasattr(model, "feature_names_in_"),
+        "columns": [attributes(column, COLUMN) for column in model.columns_],
+        "codes": [[list(code[part].shape) for part in CODE] for code in codes],
+        "outputs": len(ensemble.offset),
+        "families": [
+            {
+                "architecture": architecture.describe(family.architecture, encoder),
+                "members": len(family.members),
+                "share": family.share,
+            }
+            for family in ensemble.families
+        ],
+    }
+    model_file.write(path, description, tensors)
+
+
+def read(cls: Any, file: model_file.ModelFile) -> Any:
+    saved = file.description
+    model = cls(**decode_record(saved["settings"], SETTINGS, {}))
+    vars(model).update(decode_record(saved["fitted"], (*FITTED[_kind(cls)], "notes_"), {}))
+    model.history_ = History(**decode_record(saved["history"], HISTORY, {}))
+    model.columns_ = [Column(**fields(column, COLUMN)) for column in saved["columns"]]
+    model.n_features_in_ = len(model.columns_)
+    if flag("named", saved["named"]):
+        model.feature_names_in_ = np.array([column.name for column in model.columns_], object)
+    model._ensemble = _ensemble(file)
+    _check_consistent(model)
+    return model
+
+
+def _ensemble(file: model_file.ModelFile) -> Ensemble:
+    saved = file.description
+    shapes = [[count("codes", n, 0) for n in shape] for code in saved["codes"] for shape in code]
+    sizes = [int(np.prod(shape, dtype=object)) for shape in shapes]
+    # Arrays with no memory of their own, to count the inputs by.
+    outline = _codes([np.broadcast_to(0.0, shape) for shape in shapes])
+    n_inputs = sum(sum(code.widths) for code in outline) or 1
+    lengths = {"codes": sum(sizes), "centre": n_inputs, "offset": saved["outputs"]}
+    expected: dict[str, Any] = {name: ((n,), "float64") for name, n in lengths.items()}
+
+    families, names = [], []
+    for f, entry in enumerate(saved["families"]):
+        entry = fields(entry, ("architecture", "members", "share"))
+        described = architecture.read(file, {}, entry["architecture"])
+        families.append(Family(described, [], number("share", entry["share"])))
+        file.check_holds(len(expected) + count("members", entry["members"]))
+        for m in range(entry["members"]):
+            parameters = families[f].network.parameters
+            expected |= {f"{f}/{m}/{p.name}": (p.shape, "float32") for p in parameters}
+            names.append((families[f], {p.name: f"{f}/{m}/{p.name}" for p in parameters}))
+    tensors = file.tensors(expected)
+    for family, places in names:
+        family.members.append({name: tensors[place] for name, place in places.items()})
+    pieces = np.split(tensors["codes"], np.cumsum(sizes, dtype=int))
+    codes = _codes([piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=False)])
+    for code in codes:
+        code.marked = np.where(code.marked == NOT_A_LEVEL, np.nan, code.marked)
+    return Ensemble(Encoding(codes, tensors["centre"]), families, tensors["offset"])
+
+
+def _codes(arrays: list[Array]) -> list[Code]:
+    parts = (arrays[i : i + len(CODE)] for i in range(0, len(arrays), len(CODE)))
+    return [Code(**dict(zip(CODE, code, strict=True))) for code in parts]
+
+
+def _check_consistent(model: Any) -> None:
+    """Saving checks this too, so that it writes no file that loading would refuse."""
+    ensemble, columns = model._ensemble, model.columns_
+    encoding, n_outputs = ensemble.encoding, len(ensemble.offset)
+    if isinstance(model, ClassifierMixin):
+        classes = model.classes_
+        fits = isinstance(classes, np.ndarray) and classes.ndim == 1 and len(classes) > 0
+        fits = fits and max(len(classes), 2) == n_outputs
+    else:
+        fits = n_outputs == 1 and bool(np.isfinite([model._centre, model._spread]).all())
+    if not (
+        fits
+        and isinstance(model.notes_, dict)
+        and all(map(_is_sound, encoding.codes))
+        and all(isinstance(c.name, str) and isinstance(c.levels, list) for c in columns)
+        and all(isinstance(level, str | None) for c in columns for level in c.levels)
+        and len(encoding.codes) == sum(look_up("kind", c.kind, KINDS) for c in columns)
+        and all(
+            family.network.n_inputs <= len(encoding.centre)
+            and (family.network.n_outputs, family.network.dtype) == (n_outputs, "float32")
+            for family in ensemble.families
+        )
+    ):
+        raise ValueError(
+            "classes_, columns_ or another fitted attribute does not fit the networks. "
+            "Keep the types and lengths that fit gave them."
+        )
+
+
+def _is_sound(code: Code) -> bool:
+    vectors = all(x.ndim == 1 for part, x in code.arrays().items() if part != "means")
+    return bool(
+        vectors
+        and (not code.scaling.size or (code.scaling.size == 2 and code.scaling[1] > 0))
+        and code.knots.shape == code.ranks.shape
+        and (not code.keys.size or code.means.shape[:-1] == code.keys.shape)
+        and all((x[1:] > x[:-1]).all() for x in (code.knots, code.edges, code.keys))
+    )
+
+
+def _kind(cls: type) -> str:
+    return "TabularClassifier" if issubclass(cls, ClassifierMixin) else "TabularRegressor"
