@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from xpmlp.backend import Backend, BackendError, get_backend
 from xpmlp.engines import EngineError, EngineWarning
 from xpmlp.gradients import GradientError, check_gradients
+from xpmlp.loading import MODULES as _MODELS
 from xpmlp.loading import load
 from xpmlp.maths import activations, losses, schedules
 from xpmlp.maths.activations import Activation
@@ -20,6 +21,15 @@ from xpmlp.training.state import DivergenceError
 if TYPE_CHECKING:
     from xpmlp.estimators import MLPClassifier as MLPClassifier
     from xpmlp.estimators import MLPRegressor as MLPRegressor
+    from xpmlp.estimators import TabularClassifier as TabularClassifier
+    from xpmlp.estimators import TabularRegressor as TabularRegressor
+    from xpmlp.io.pictures import Pictures as Pictures
+    from xpmlp.io.pictures import read_pictures as read_pictures
+    from xpmlp.io.tables import read_table as read_table
+    from xpmlp.model.pictures import PictureClassifier as PictureClassifier
+
+_LAZY = _MODELS | {"Pictures": "io.pictures", "read_pictures": "io.pictures"}
+_LAZY |= {"read_table": "io.tables"}
 
 __all__ = [
     "MLP",
@@ -50,7 +60,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """The estimators are loaded when asked for: scikit-learn takes ten times as long as xpmlp."""
-    if name not in ("MLPClassifier", "MLPRegressor"):
+    """Estimators and readers load when asked for: scikit-learn takes ten times as long as xpmlp."""
+    if name not in _LAZY:
         raise AttributeError(f"module 'xpmlp' has no attribute {name!r}")
-    return getattr(import_module("xpmlp.estimators"), name)
+    return getattr(import_module(f"xpmlp.{_LAZY[name]}"), name)

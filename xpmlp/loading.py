@@ -10,7 +10,12 @@ from xpmlp.io.atomic import FilePath
 from xpmlp.io.values import Formulas
 from xpmlp.maths.settings import look_up
 
-MODULES = {"MLP": "model", "MLPClassifier": "estimators", "MLPRegressor": "estimators"}
+ESTIMATORS = "MLPClassifier", "MLPRegressor", "TabularClassifier", "TabularRegressor"
+MODULES = {
+    "MLP": "model",
+    "PictureClassifier": "model.pictures",
+    **dict.fromkeys(ESTIMATORS, "estimators"),
+}
 
 
 def load(
@@ -34,4 +39,4 @@ def load(
         name = file.description["class"]
         kind = getattr(import_module(f"xpmlp.{look_up('class', name, MODULES)}"), name)
         model = kind._read(file, formulas or {})
-    return model.to(backend) if name == "MLP" else model.set_params(backend=backend)
+    return model.set_params(backend=backend) if name in ESTIMATORS else model.to(backend)

@@ -1,0 +1,68 @@
+"""What `tables.py` and `pictures.py` have in common, so that a subcommand need not tell them apart.
+
+Each has `train`, `batches`, `classes` and `describe`.
+"""
+
+from argparse import Namespace
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from xpmlp import History, load
+from xpmlp.arrays import Array
+from xpmlp.cli.options import PICTURES, TABLES
+from xpmlp.cli.parsing import check_applies
+
+KINDS = {"PictureClassifier": PICTURES, "TabularClassifier": TABLES, "TabularRegressor": TABLES}
+
+
+@dataclass(frozen=True)
+class Batch:
+    outputs: Array
+    """Probabilities, of shape (rows, classes), or values, of shape (rows,)."""
+    truth: Array = None
+    """The known answers, if they were asked for."""
+    beside: dict[str, list[str]] = field(default_factory=dict)
+    """Columns to write before the predictions."""
+    empty: Array = None
+    """True for each of the file's rows that holds nothing, and so is not in `outputs`."""
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: Any
+    history: History
+    held_out: Callable[[], Batch] | None
+    """Predicts those rows. It is called only once the model is safe on disk."""
+    interrupted: bool
+
+
+def job_for(kind: str, options: Namespace) -> Any:
+    check_applies(options, kind)
+    return import_module(f"xpmlp.cli.{kind}")
+
+
+def open_model(options: Namespace) -> tuple[Any, Any]:
+    """The model, and the module that runs it."""
+    model = load(options.model, backend=options.backend or "auto")
+    if (name := type(model).__name__) not in KINDS:
+        raise ValueError(
+            f"{options.model} holds an {name}, which takes arrays and not files. "
+            "Open it with xpmlp.load in Python, or make a model with `xpmlp train`."
+        )
+    runner = model.net if KINDS[name] == PICTURES else model
+    runner.engine, runner.n_threads = options.engine or "auto", options.threads
+    return model, job_for(KINDS[name], options)
+
+
+def hold_out(groups: Array, share: float, seed: int) -> Array:
+    """True for about `share` of the rows of each group, but never for all of one."""
+    rng, held = np.random.default_rng(seed), np.zeros(len(groups), bool)
+    order = np.lexsort((rng.random(len(groups)), groups))
+    _, starts, sizes = np.unique(groups[order], return_index=True, return_counts=True)
+    wanted = np.minimum(np.rint(share * sizes), sizes - 1)
+    held[order] = np.arange(len(groups)) < np.repeat(starts + wanted, sizes)
+    return held

@@ -1,0 +1,201 @@
+"""From a column of text to numbers, dates or tidy text. Each distinct cell is read once."""
+
+import re
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from xpmlp.io.tables.form import Form
+
+Series: TypeAlias = Any
+
+NO_NUMBER = r"(?i)[-–—.]+|n\.?/?a\.?|nan|null|none|missing|unknown|#[a-z/0]+[!?]?"
+"""Missing among numbers or dates, though each may well be a category."""
+CODE = r"0[0-9]+|[0-9]{16,}"
+"""Digits that a number would not keep."""
+DATE = (
+    r"(?:[0-9]{4}[-/.][0-9]{1,2}[-/.][0-9]{1,2}|[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]{4}"
+    r"|[0-9]{1,2}/[0-9]{1,2}/[0-9]{2}|[0-9]{2}[-.][0-9]{2}[-.][0-9]{2}"
+    r"|[0-9]{1,2}[- ][A-Za-z]{3,9}[- ][0-9]{2,4}|[A-Za-z]{3,9} [0-9]{1,2},? [0-9]{4})"
+    r"(?:[T ][0-9]{1,2}:[0-9]{2}.*)?"
+)
+DECORATIONS = {
+    r" ?[$€£¥₹%] ?": "",
+    r"^\((.+)\)$": r"-\1",
+    r"^([^-]+)-$": r"-\1",
+    "−": "-",
+}
+BOOLEANS = {"true": "True", "TRUE": "True", "false": "False", "FALSE": "False"}
+
+
+def _number(point: str, group: str) -> str:
+    whole = rf"[1-9][0-9]{{0,2}}(?:[{group} '’][0-9]{{3}})+|[0-9]+"
+    digits = rf"(?:{whole})(?:[{point}][0-9]*)?|[{point}][0-9]+"
+    return rf"[-+]?(?:(?:{digits})(?:[eE][-+]?[0-9]+)?|[iI]nf(?:inity)?)"
+
+
+NUMBER = {".": _number(".", ","), ",": _number(",", ".")}
+"""By decimal mark."""
+_VALUE = re.compile(rf"[$€£¥₹(−]*(?:{NUMBER['.']}|{NUMBER[',']}) ?[$€£¥₹%)]?|{DATE}")
+
+
+def is_value(cell: str) -> bool:
+    """Whether it is a number or a date."""
+    return bool(_VALUE.fullmatch(cell))
+
+
+def is_no_number(cell: str) -> bool:
+    return bool(re.fullmatch(NO_NUMBER, cell))
+
+
+def decimal_mark(columns: Iterable[set[str]]) -> str | None:
+    """The one that some columns need, if none needs the other."""
+    patterns = {mark: re.compile(pattern).fullmatch for mark, pattern in NUMBER.items()}
+    fits = ([mark for mark, fit in patterns.items() if all(map(fit, cells))] for cells in columns)
+    needed = {marks[0] for marks in fits if len(marks) == 1}
+    return needed.pop() if len(needed) == 1 else None
+
+
+def are_plain(cells: set[str], decimal: str | None) -> bool:
+    """Whether they are numbers that pandas reads rightly by itself."""
+    fraction = rf"(?:[{decimal}][0-9]*)?(?:[eE][-+]?[0-9]+)?" if decimal else ""
+    plain = re.compile(rf"(?!(?:{CODE})$)[-+]?[0-9]*{fraction}")
+    return bool(cells) and all(map(plain.fullmatch, cells))
+
+
+def kind_of(column: Series) -> str:
+    return {"M": "date", "i": "number", "u": "number", "f": "number"}.get(column.dtype.kind, "text")
+
+
+def read(column: Series, kind: str | None, form: Form) -> Series:
+    """`column` as a "number", "date" or "text", or with None as whichever its cells are.
+
+    "verbatim" is text that is not even tidied.
+    """
+    if kind == "verbatim":
+        return column.astype(str)
+    if kind_of(column) != "text" and kind in (None, kind_of(column)):
+        return column
+    codes, distinct = pd.factorize(column)
+    text = _tidy(pd.Series(distinct), form)
+    values = text if kind == "text" else _Cells(column, codes, text, form).read(kind)
+    return pd.Series(values.array.take(codes, allow_fill=True), column.index, name=column.name)
+
+
+def _tidy(distinct: Series, form: Form) -> Series:
+    text = distinct.astype(str)
+    if distinct.dtype.kind == "f":
+        text = text.str.removesuffix(".0")
+    text = text.str.strip()
+    if (foreign := ~text.str.isascii()).any():
+        text[foreign] = text[foreign].astype(object).str.normalize("NFC")
+    if (booleans := text.isin(BOOLEANS)).any():
+        text[booleans] = text[booleans].map(BOOLEANS)
+    return text.mask(text.isin(form.blanks))
+
+
+class _Cells:
+    """The distinct cells of a column. `codes` gives each row's place among them, or -1."""
+
+    def __init__(self, column: Series, codes: Any, text: Series, form: Form) -> None:
+        self._column, self._codes, self._text, self._form = column, codes, text, form
+
+    def read(self, kind: str | None) -> Series:
+        # Most columns of text show what they are at once.
+        first = self._text.dropna()[:1000]
+        if kind is None and len(first) and not first.str.contains("[0-9]").any():
+            return self._text
+        filled = self._text[self._text.notna() & ~self._text.str.fullmatch(NO_NUMBER)]
+        if kind is None and filled.str.fullmatch(CODE).any():
+            return self._text
+        for wanted, parse in ("date", self._dates), ("number", self._numbers):
+            if kind in (None, wanted):
+                values = parse(filled)
+                if values.notna().all() and (kind or len(values) or wanted == "number"):
+                    return values.reindex(self._text.index)
+                if kind or self._is_mostly(values.notna()):
+                    raise self._stray(filled[values.isna()], wanted, kind is None)
+        self._check_no_unit(filled)
+        return self._text
+
+    def _numbers(self, filled: Series) -> Series:
+        bare = filled
+        if (odd := filled.str.contains("[^-+0-9.,eE]|[0-9]-$")).any():
+            bare = filled.copy()
+            plain = filled[odd].str.normalize("NFKC")
+            for pattern, replacement in DECORATIONS.items():
+                plain = plain.str.replace(pattern, replacement, regex=True)
+            bare[odd] = plain
+        fits = {mark: bare.str.fullmatch(pattern) for mark, pattern in NUMBER.items()}
+        mark = self._mark(bare, fits)
+        digits = bare.where(fits[mark]).str.replace(
+            f"[ '’{'.,'.replace(mark, '')}]", "", regex=True
+        )
+        numbers = digits.str.replace(",", ".").astype("float64[pyarrow]").astype(float)
+        return numbers.mask(filled.str.endswith("%"), numbers / 100)
+
+    def _mark(self, bare: Series, fits: dict[str, Series]) -> str:
+        point, comma = fits["."].sum(), fits[","].sum()
+        if point != comma:
+            return "." if point > comma else ","
+        doubtful = bare[fits["."] & fits[","] & bare.str.contains("[.,]")]
+        if self._form.decimal is None and len(doubtful) and self._is_mostly(fits["."], 0):
+            raise ValueError(
+                f"{self._where(doubtful)}, whose mark could set off decimals or thousands. "
+                'Pass decimal="." or decimal=","'
+            )
+        return self._form.decimal or "."
+
+    def _dates(self, filled: Series) -> Series:
+        dates = filled[filled.str.fullmatch(DATE)]
+        options = {"errors": "coerce", "utc": True}
+        values = pd.to_datetime(dates, format="ISO8601", **options).dt.as_unit("us")
+        if len(rest := dates[values.isna() & ~dates.str.match("[0-9]{4}")]):
+            day_first = self._day_first(rest)
+            others = pd.to_datetime(rest, format="mixed", dayfirst=day_first, **options)
+            values = values.fillna(others.dt.as_unit("us"))
+        return values.dt.tz_localize(None).reindex(filled.index)
+
+    def _day_first(self, dates: Series) -> bool:
+        parts = dates.str.extract("^([0-9]+)[-/.]([0-9]+)").astype(float)
+        days, months = dates[parts[0].between(13, 31)], dates[parts[1].between(13, 31)]
+        if len(days) and len(months):
+            raise ValueError(
+                f"{self._where(days)}, with the day first, but also {months.iloc[0]!r}. "
+                "Write all its dates one way, or pass text=COLUMN"
+            )
+        if len(days) or len(months):
+            self._form.day_first = bool(len(days))
+        elif dates.str.match(r"[0-9]+\.").all():
+            return self._form.day_first is not False
+        elif self._form.day_first is None and len(either := dates[parts[0].notna()]):
+            raise ValueError(
+                f"{self._where(either)}, which could start with the day or the month. "
+                "Pass day_first=True or day_first=False"
+            )
+        return bool(self._form.day_first)
+
+    def _is_mostly(self, good: Series, least_distinct: int = 10) -> bool:
+        """A few distinct numbers beside words are categories, as in 2, 3, 4 and "more"."""
+        rows = np.bincount(self._codes + 1, minlength=len(self._text) + 1)[good.index + 1]
+        return bool(good.sum() > least_distinct and rows[good].sum() >= 0.9 * rows.sum())
+
+    def _check_no_unit(self, filled: Series) -> None:
+        match = re.fullmatch(r"[-+]?[0-9][0-9.,]*( ?[^0-9.,]{1,6})", filled.iloc[0])
+        if match and self._is_mostly(filled.str.fullmatch("[-+0-9.,]+" + re.escape(match[1]))):
+            raise ValueError(
+                f"{self._where(filled)}. Take {match[1].strip()!r} out of its cells if they are "
+                "amounts, or pass text=COLUMN if they are categories"
+            )
+
+    def _stray(self, cells: Series, kind: str, may_be_text: bool) -> ValueError:
+        return ValueError(
+            f"{self._where(cells)}, which is not a {kind}. Correct it, or pass missing=VALUE if it "
+            f"stands for none{', or text=COLUMN if the column holds categories' * may_be_text}"
+        )
+
+    def _where(self, cells: Series) -> str:
+        row = self._column.index[np.argmax(self._codes == cells.index[0])] + 1
+        return f"row {row} of column {self._column.name!r} holds {cells.iloc[0][:60]!r}"

@@ -1,0 +1,181 @@
+"""Where the table lies in a text: under which titles, with which header, and how wide."""
+
+import csv
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from statistics import median_high, mode
+from typing import IO
+
+import clevercsv
+
+from xpmlp.io.tables import cells
+from xpmlp.io.tables.form import MOST_COLUMNS, Form, key, tidy
+
+SAMPLE_CELLS, LEAST_SAMPLE_ROWS, MOST_TITLES = 20_000, 40, 30
+LONGEST_LINE = 2**24
+
+
+@dataclass(frozen=True)
+class Row:
+    cells: list[str]
+    """Stripped of spaces."""
+    line: int
+    """The number of its first line, from 1."""
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+    @property
+    def extent(self) -> int:
+        """Its length, without empty cells at the end."""
+        return next((i for i in range(len(self.cells), 0, -1) if self.cells[i - 1]), 0)
+
+
+@dataclass(frozen=True)
+class Layout:
+    names: list[str]
+    """Empty where the header has none, or there is no header."""
+    columns: list[list[str]]
+    """The cells of the first rows."""
+    lines_above: int
+    """Titles and the header."""
+
+
+def delimiter_of(text: IO[str], skip_rows: int) -> str:
+    lines = list(islice(_lines(text), skip_rows, skip_rows + LEAST_SAMPLE_ROWS))
+    # Titles would mislead it, and long lines only slow it.
+    sample = "".join(line[:500].rstrip("\n") + "\n" for line in lines[len(lines) // 4 :])
+    dialect = clevercsv.Sniffer().sniff(sample, delimiters=[",", ";", "\t", "|"])
+    return (dialect and dialect.delimiter) or ","
+
+
+def layout_of(text: IO[str], form: Form, expected: Collection[str], usual: bool | None) -> Layout:
+    """Fills in `form.header` and `form.skip_rows`.
+
+    The header is likely to hold the `expected` names. `usual` says whether files like this one
+    have a header, and decides only if the cells cannot.
+    """
+    rows = _first_rows(text, form)
+    if not rows:
+        raise ValueError("it is empty")
+    names = set(map(key, expected))
+    titles = 0 if form.skip_rows is not None else _count_titles(rows, names)
+    top, *body = rows[titles:]
+    if form.header is None:
+        form.header = _is_header(top, body, form, names, usual)
+    if not form.header:
+        body.insert(0, top)
+        if doubtful := [row for row in rows[:titles] if row.filled > 1]:
+            body = _with_first_rows(doubtful[0], rows, body)
+    form.skip_rows = (top if form.header else body[0]).line - 1
+    if not body:
+        raise ValueError("it has a header, but no rows")
+    width = max(top.extent, mode(len(row.cells) for row in body))
+    if long := next((row for row in body if row.extent > width), None):
+        raise ValueError(too_many_cells(long.line, long.extent, width))
+    width = max(len(row.cells) for row in (top, *body))
+    header = [tidy(name) if form.header else "" for name in _padded(top, width)]
+    columns = [list(column) for column in zip(*(_padded(row, width) for row in body), strict=True)]
+    return Layout(header, columns, top.line + _breaks(top) if form.header else form.skip_rows)
+
+
+def check_width(n_columns: int) -> None:
+    if n_columns > MOST_COLUMNS:
+        raise ValueError(
+            f"it has {n_columns:,} columns, and the limit is {MOST_COLUMNS:,}. Keep fewer"
+        )
+
+
+def too_many_cells(line: int, found: int, expected: int) -> str:
+    return (
+        f"line {line} has {found} cells, where others have {expected}. Put quotes around text "
+        "that holds the delimiter, or pass delimiter=CHARACTER"
+    )
+
+
+def _lines(text: IO[str]) -> Iterator[str]:
+    while line := text.readline(LONGEST_LINE):
+        if len(line) == LONGEST_LINE:
+            raise ValueError(f"a line has over {LONGEST_LINE:,} characters. Keep fewer columns")
+        yield line
+
+
+def _first_rows(text: IO[str], form: Form) -> list[Row]:
+    """Those that are not empty."""
+    skipped, rows, n_cells = form.skip_rows or 0, list[Row](), 0
+    lines = islice(_lines(text), skipped, None)
+    reader = csv.reader(lines, delimiter=form.delimiter or ",", skipinitialspace=True)
+    line = skipped + 1
+    for found in reader:
+        check_width(len(found))
+        if (row := Row([cell.strip(" \t\xa0") for cell in found], line)).filled:
+            rows.append(row)
+            n_cells += len(found)
+        line = skipped + reader.line_num + 1
+        if n_cells >= SAMPLE_CELLS and len(rows) >= LEAST_SAMPLE_ROWS:
+            break
+    return rows
+
+
+def _count_titles(rows: list[Row], names: set[str]) -> int:
+    """A title fills far fewer cells than the rows of the table do, or has fewer."""
+    later = rows[len(rows) // 2 :]
+    filled, extent = median_high(r.filled for r in later), median_high(r.extent for r in later)
+    wide = [
+        (i, row)
+        for i, row in enumerate(rows[:MOST_TITLES])
+        if 2 * row.filled > filled and len(row.cells) >= extent
+    ]
+    named = [i for i, row in wide if _holds(row, names)]
+    return next(iter(named or [i for i, _ in wide]), 0)
+
+
+def _holds(row: Row, names: set[str]) -> bool:
+    """Names that are numbers could be values too, so they count only if all are there."""
+    found = names.intersection(map(key, row.cells))
+    return (len(names) > 2 and found == names) or not all(map(cells.is_value, found))
+
+
+def _is_header(top: Row, body: list[Row], form: Form, names: set[str], usual: bool | None) -> bool:
+    blanks, counting = set(form.blanks), [str(i) for i in range(len(top.cells))]
+    if _holds(top, names) or (len(top.cells) > 3 and top.cells == counting):  # As pandas writes.
+        return True
+    like_data = repeats = False
+    for i, first in enumerate(top.cells):
+        below = Counter(row.cells[i] for row in body[:100] if i < len(row.cells))
+        below = Counter({cell: n for cell, n in below.items() if cell not in blanks})
+        if first in blanks or cells.is_no_number(first):
+            continue
+        if cells.is_value(first) or first in below:
+            like_data = True
+        elif sum(n for cell, n in below.items() if cells.is_value(cell)) > 0.8 * below.total():
+            return True  # A word above numbers or dates.
+        repeats |= 2 * len(below) <= below.total() > 0
+    if like_data:
+        return False
+    if usual is None and body and not repeats:
+        raise ValueError(
+            f"line {top.line} could be a header or a row. Pass header=True or header=False"
+        )
+    return usual is not False
+
+
+def _with_first_rows(first: Row, rows: list[Row], body: list[Row]) -> list[Row]:
+    """With no header to end the titles, a row that has empty cells is one of the table's."""
+    if len(first.cells) < body[0].extent:
+        raise ValueError(
+            f"line {first.line} has {len(first.cells)} cells, where the rows have "
+            f"{body[0].extent}. Complete it, or pass skip_rows={body[0].line - 1}"
+        )
+    return rows[rows.index(first) :]
+
+
+def _padded(row: Row, width: int) -> list[str]:
+    return row.cells + [""] * (width - len(row.cells))
+
+
+def _breaks(row: Row) -> int:
+    return sum(cell.count("\n") for cell in row.cells)
