@@ -9,7 +9,11 @@ from itertools import pairwise
 
 import xpmlp
 
-MODELS = "MLP", "load", "check_gradients", "History", "Step", "MLPClassifier", "MLPRegressor"
+MODELS = (
+    *("MLP", "load", "check_gradients", "History", "Step", "MLPClassifier", "MLPRegressor"),
+    *("TabularClassifier", "TabularRegressor"),
+)
+FILES = "read_table", "read_pictures", "Pictures", "PictureClassifier"
 OPTIMIZERS = "SGD", "Adam", "AdamW", "RMSprop"
 BASES = "Activation", "Loss", "Optimizer", "Schedule"
 TABLES = {
@@ -22,7 +26,8 @@ TABLES = {
 def reference() -> str:
     lines = ["# API reference", "`make docs` builds this page from the docstrings."]
     others = [name for name in xpmlp.__all__ if name not in MODELS + OPTIMIZERS + BASES]
-    groups = {"Models": MODELS, "Optimizers": OPTIMIZERS, "Base classes": BASES, "Others": others}
+    groups = {"Models": MODELS, "Tables and pictures": FILES, "Optimizers": OPTIMIZERS}
+    groups |= {"Base classes": BASES, "Others": others}
     for title, names in groups.items():
         lines.append(f"## {title}")
         for name in names:
@@ -40,7 +45,7 @@ def reference() -> str:
 def entry(name: str, thing: object, *, members: bool, note: str = "") -> Iterator[str]:
     yield f"### `{name}`{note}"
     plain = inspect.isclass(thing) and (inspect.isabstract(thing) or issubclass(thing, Exception))
-    yield "" if plain or name in ("History", "Step", "Cache") else call(name, thing)
+    yield "" if plain or name in ("History", "Step", "Cache", "Pictures") else call(name, thing)
     yield prose(thing.__doc__)
     if not (members and inspect.isclass(thing)):
         return

@@ -8,12 +8,10 @@ flatter it, since answering "cat" every time gets them all, so this scores cats 
 """
 
 import argparse
-import json
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from PIL import Image
 
 import xpmlp
 
@@ -29,20 +27,11 @@ MODELS = {
 
 def read(folder):
     """The training and the test set, each as `uint8` pixels and labels."""
-    listed = json.loads((folder / "label.json").read_bytes())["data"]
-    data = folder / "data"
-    train = {data / "training_set/data_train" / name: row["label"] for name, row in listed.items()}
-    test = {
-        path: label
-        for name, label in (("cats", CAT), ("dogs", DOG))
-        for path in sorted((data / "test_set" / name).glob("*.jpg"))
-    }
-    return [(np.stack([*map(pixels, part)]), np.array([*part.values()])) for part in (train, test)]
-
-
-def pixels(path):
-    with Image.open(path) as photo:
-        return np.asarray(photo.convert("RGB")).reshape(PIXELS)
+    photos, labels = folder / "data/training_set/data_train", folder / "label.json"
+    train = xpmlp.read_pictures(photos, labels=labels, size=128)
+    test = xpmlp.read_pictures(folder / "data/test_set", size=128)
+    is_cat = test.y == test.classes.index("cats")
+    return (train.x, train.y), (test.x, np.where(is_cat, CAT, DOG))
 
 
 def train(model, x, y, seed, epochs=10_000):

@@ -21,7 +21,7 @@ import xpmlp
 def optdigits(folder):
     """Handwritten digits. The published test rows come from other writers."""
     train, test = (
-        np.loadtxt(folder / "optdigits" / name, delimiter=",", dtype=int)
+        xpmlp.read_table(folder / "optdigits" / name).to_numpy(copy=True)
         for name in ("optdigits.tra", "optdigits.tes")
     )
     return train[:, :-1] / 16, test[:, :-1] / 16, train[:, -1], test[:, -1]
@@ -29,7 +29,7 @@ def optdigits(folder):
 
 def spambase(folder):
     """Word counts of e-mails. Repeated rows go, so that no test row is also a training row."""
-    table = np.unique(np.loadtxt(folder / "spambase" / "spambase.data", delimiter=","), axis=0)
+    table = np.unique(xpmlp.read_table(folder / "spambase" / "spambase.data"), axis=0)
     x, x_test, y, y_test = split(np.log1p(table[:, :-1]), table[:, -1].astype(int))
     scaler = StandardScaler().fit(x)
     return scaler.transform(x), scaler.transform(x_test), y, y_test
@@ -37,7 +37,7 @@ def spambase(folder):
 
 def mushroom(folder):
     """Poisonous or edible, from 22 categories. A missing value, `?`, is one more category."""
-    table = np.loadtxt(folder / "mushroom" / "agaricus-lepiota.data", delimiter=",", dtype=str)
+    table = xpmlp.read_table(folder / "mushroom" / "agaricus-lepiota.data", missing=[]).to_numpy()
     x, x_test, y, y_test = split(table[:, 1:], (table[:, 0] == "p").astype(int))
     encoder = OneHotEncoder(sparse_output=False, handle_unknown="ignore").fit(x)
     return encoder.transform(x), encoder.transform(x_test), y, y_test

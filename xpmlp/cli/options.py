@@ -72,9 +72,10 @@ def choice(*names: str) -> Callable[[str], str]:
 
 
 def widths(text: str) -> tuple[int, ...]:
-    if not re.fullmatch(r"0|[1-9][0-9]*(, ?[1-9][0-9]*)*", text.strip()):
-        raise ValueError("widths such as 256,128, or 0 for none")
-    return tuple(filter(None, map(int, text.split(","))))
+    try:
+        return () if text.strip() == "0" else tuple(map(whole(1), text.split(",")))
+    except ValueError:
+        raise ValueError("widths such as 256,128, or 0 for none") from None
 
 
 def size(text: str) -> tuple[int, int]:

@@ -54,6 +54,8 @@ def train(options: Namespace) -> Trained:
         f"{len(watched[0]):,}, and holding out {len(held[0]):,}."
     )
     history, interrupted = _fit(net, fitted, watched, options)
+    if history.validation_loss:
+        say(f"Kept the weights of epoch {np.argmin(history.validation_loss) + 1:,}, the best.")
 
     def held_out() -> Batch:
         return Batch(net.predict(held[0]), classes[held[1]])

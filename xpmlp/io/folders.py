@@ -1,6 +1,7 @@
 """Finding the pictures in a folder, and their labels."""
 
 import os
+import re
 import unicodedata
 import warnings
 from collections.abc import Iterator
@@ -79,7 +80,8 @@ def _read_labels(path: Path) -> dict[str, Any]:
 
 def _label(value: Any) -> int | str | None:
     if isinstance(value, bool | str):
-        return _nfc(str(value).strip()) or None
+        text = _nfc(str(value).strip())
+        return int(text) if re.fullmatch("0|-?[1-9][0-9]{0,17}", text) else text or None
     return int(value) if isinstance(value, int | float) and value % 1 == 0 else None
 
 

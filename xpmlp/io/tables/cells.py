@@ -11,7 +11,8 @@ from xpmlp.io.tables.form import Form
 
 Series: TypeAlias = Any
 
-NO_NUMBER = r"(?i)[-–—.]+|n\.?/?a\.?|nan|null|none|missing|unknown|#[a-z/0]+[!?]?"
+FIRST_ROWS, SPACES = 1000, " \t\r\n\0\xa0\u200b\u202f\u3000"
+NO_NUMBER = r"(?i)[-–—.?]+|n\.?/?a\.?|nan|null|none|missing|unknown|#[a-z/0]+[!?]?"
 """Missing among numbers or dates, though each may well be a category."""
 CODE = r"0[0-9]+|[0-9]{16,}"
 """Digits that a number would not keep."""
@@ -27,7 +28,9 @@ DECORATIONS = {
     r"^([^-]+)-$": r"-\1",
     "−": "-",
 }
-BOOLEANS = {"true": "True", "TRUE": "True", "false": "False", "FALSE": "False"}
+BOOLEANS = {
+    spell(word): word for word in ("True", "False") for spell in (str, str.lower, str.upper)
+}
 
 
 def _number(point: str, group: str) -> str:
@@ -65,6 +68,14 @@ def are_plain(cells: set[str], decimal: str | None) -> bool:
     return bool(cells) and all(map(plain.fullmatch, cells))
 
 
+def has_words(cells: set[str]) -> bool:
+    """Whether some of them are surely no numbers to pandas."""
+    return any(
+        re.search(r"(?i)[^-+0-9.,einfaty ]|[0-9][-+][0-9]", cell)
+        for cell in cells - BOOLEANS.keys()
+    )
+
+
 def kind_of(column: Series) -> str:
     return {"M": "date", "i": "number", "u": "number", "f": "number"}.get(column.dtype.kind, "text")
 
@@ -78,22 +89,38 @@ def read(column: Series, kind: str | None, form: Form) -> Series:
         return column.astype(str)
     if kind_of(column) != "text" and kind in (None, kind_of(column)):
         return column
+    if (
+        kind in (None, "text")
+        and len(column) > FIRST_ROWS
+        and _are_names(column[:FIRST_ROWS], form)
+    ):
+        return _tidy(column, form)
     codes, distinct = pd.factorize(column)
-    text = _tidy(pd.Series(distinct), form)
+    text = _tidy(distinct := pd.Series(distinct), form)
     values = text if kind == "text" else _Cells(column, codes, text, form).read(kind)
+    if values.equals(distinct):
+        return column
     return pd.Series(values.array.take(codes, allow_fill=True), column.index, name=column.name)
 
 
-def _tidy(distinct: Series, form: Form) -> Series:
-    text = distinct.astype(str)
-    if distinct.dtype.kind == "f":
+def _are_names(first: Series, form: Form) -> bool:
+    """Words that seldom repeat, among which finding the distinct ones would save nothing."""
+    if first.dtype != "str" or 2 * first.nunique() < len(first):
+        return False
+    words = not any(is_value(cell.strip()) for cell in first.dropna())
+    return words and kind_of(read(first, None, form)) == "text"
+
+
+def _tidy(cells: Series, form: Form) -> Series:
+    text = cells.astype(str)
+    if cells.dtype.kind == "f":
         text = text.str.removesuffix(".0")
-    text = text.str.strip()
+    text = text.str.strip(SPACES)
     if (foreign := ~text.str.isascii()).any():
         text[foreign] = text[foreign].astype(object).str.normalize("NFC")
-    if (booleans := text.isin(BOOLEANS)).any():
-        text[booleans] = text[booleans].map(BOOLEANS)
-    return text.mask(text.isin(form.blanks))
+    if (special := text.isin([*BOOLEANS, *form.blanks])).any():
+        text[special] = text[special].map(BOOLEANS | dict.fromkeys(form.blanks))
+    return text
 
 
 class _Cells:
@@ -104,7 +131,7 @@ class _Cells:
 
     def read(self, kind: str | None) -> Series:
         # Most columns of text show what they are at once.
-        first = self._text.dropna()[:1000]
+        first = self._text.dropna()[:FIRST_ROWS]
         if kind is None and len(first) and not first.str.contains("[0-9]").any():
             return self._text
         filled = self._text[self._text.notna() & ~self._text.str.fullmatch(NO_NUMBER)]

@@ -1,10 +1,12 @@
 """Rows as their library gives them, in frames whose columns are numbered from 0."""
 
 import io
+import os
 import re
 import warnings
 from collections.abc import Collection, Iterator
-from typing import IO, Any, TypeAlias
+from contextlib import nullcontext
+from typing import Any, TypeAlias
 
 import pandas as pd
 import pyarrow as pa
@@ -32,16 +34,17 @@ class Delimited:
             form.sheet = None
         self._content = content
         # A few rows say little about their code page, so one that is known is the only candidate.
-        known = usual.encoding and not usual.encoding.startswith(("utf", "ascii"))
+        known = usual.encoding and not usual.encoding.startswith("utf")
         pages = [str(usual.encoding)] if known else source.WINDOWS
         form.encoding = form.encoding or source.encoding_of(content, pages)
         with self._open() as text:
             form.delimiter = form.delimiter or layout.delimiter_of(text, form.skip_rows or 0)
         with self._open() as text:
             found = layout.layout_of(text, form, expected, usual.header)
+        with self._open() as text:  # Skipping spaces slows pandas, so it is done only if need be.
+            self._spaced = f"{form.delimiter} " in text.read(2**16) or form.delimiter == " "
         self.names, self._lines_above = found.names, found.lines_above
         self._samples = [set(column).difference(form.blanks) for column in found.columns]
-        self._n_sampled = len(found.columns[0])
         self.empty = [not any(column) for column in found.columns]
         form.decimal = (
             form.decimal
@@ -62,48 +65,65 @@ class Delimited:
         return ", ".join(part for part in parts if part)
 
     def whole(self, as_text: Collection[int]) -> Frame:
-        dtypes = self._dtypes(as_text)
+        # Left to find text for itself, pandas is faster than if it is told.
+        told = [i for i in self._not_plain(as_text) if not cells.has_words(self._samples[i])]
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-            (frame,) = self._parse(dtype=dtypes)
-        # Where words turn up late among numbers, pandas has made numbers of only some cells.
+            (frame,) = self._parse(dtype=dict.fromkeys(told, str) or None)
+        # Where only a stretch of a column is all numbers, pandas has made numbers of that stretch.
         if mixed := [i for i, dtype in frame.dtypes.items() if dtype == "object"]:
             (frame[mixed],) = self._parse(dtype=str, usecols=mixed)
         return frame
 
     def chunks(self, as_text: Collection[int], rows: int) -> Iterator[Frame]:
-        return self._parse(dtype=self._dtypes(as_text), chunksize=rows, low_memory=False)
+        dtype = dict.fromkeys(self._not_plain(as_text), str)
+        return self._parse(dtype=dtype, chunksize=rows, low_memory=False)
 
-    def _dtypes(self, as_text: Collection[int]) -> dict[int, Any]:
-        """pandas reads plain numbers itself. It reads few distinct words fastest as categories."""
-        return {
-            i: "category" if 0 < 2 * len(sample) < self._n_sampled else str
-            for i, sample in enumerate(self._samples)
-            if i in as_text or not cells.are_plain(sample, self._form.decimal)
-        }
+    def _not_plain(self, as_text: Collection[int]) -> set[int]:
+        """The columns that pandas must not turn into numbers."""
+        plain = (cells.are_plain(sample, self._form.decimal) for sample in self._samples)
+        return {i for i, is_plain in enumerate(plain) if not is_plain}.union(as_text)
 
     def _parse(self, **options: Any) -> Iterator[Frame]:
         form = self._form
-        options |= {"sep": form.delimiter, "decimal": form.decimal or ".", "skipinitialspace": True}
-        options |= {"na_values": form.blanks, "keep_default_na": False}
+        options |= {"sep": form.delimiter, "decimal": form.decimal or ".", "header": None}
+        options |= {"names": range(len(self.names)), "skipinitialspace": self._spaced}
+        options |= {"na_values": form.blanks, "keep_default_na": False, "compression": None}
         with self._open() as text:
             for _ in range(self._lines_above):
                 text.readline()
+            # Given a path, pandas reads on several threads.
+            rows = os.path.abspath(text.name) if self._is_simple(text) else text
             try:
-                found = pd.read_csv(text, header=None, names=range(len(self.names)), **options)
-                yield from found if "chunksize" in options else [found]
+                found = pd.read_csv(
+                    rows, skiprows=0 if rows is text else self._lines_above, **options
+                )
+                with found if "chunksize" in options else nullcontext([found]) as frames:
+                    yield from frames
             except pd.errors.ParserError as error:
-                raise ValueError(self._fault(str(error))) from None
+                raise ValueError(
+                    self._fault(str(error), self._lines_above * (rows is text))
+                ) from None
 
-    def _fault(self, message: str) -> str:
+    def _is_simple(self, text: io.TextIOWrapper) -> bool:
+        """A plain UTF-8 file, in which pandas counts the lines above the rows as Python does."""
+        return (
+            isinstance(text.buffer, io.BufferedReader)
+            and self._form.encoding in ("utf-8", "utf-8-sig")
+            and self._lines_above <= 1
+            and text.newlines in (None, "\n", "\r\n")
+            and not self._form.skip_rows
+        )
+
+    def _fault(self, message: str, unseen_lines: int) -> str:
         if match := re.search(r"Expected (\d+) fields in line (\d+), saw (\d+)", message):
             expected, line, found = map(int, match.groups())
-            return layout.too_many_cells(line + self._lines_above, found, expected)
+            return layout.too_many_cells(line + unseen_lines, found, expected)
         if match := re.search(r"inside string starting at row (\d+)", message):
-            return f"a quote on line {int(match[1]) + self._lines_above + 1} is never closed"
+            return f"a quote on line {int(match[1]) + unseen_lines + 1} is never closed"
         return message
 
-    def _open(self) -> IO[str]:
+    def _open(self) -> io.TextIOWrapper:
         encoding = self._form.encoding
         return io.TextIOWrapper(self._content(), "utf-8-sig" if encoding == "utf-8" else encoding)
 

@@ -6,13 +6,13 @@ import io
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 import chardet
 
 from xpmlp.extras import extra
 
-Opener: TypeAlias = Callable[[], IO[bytes]]
+Opener: TypeAlias = Callable[[], BinaryIO]
 
 GZIP, PARQUET, WORKBOOKS = b"\x1f\x8b", b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 UNICODE = "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"
@@ -50,7 +50,7 @@ def encoding_of(content: Opener, legacy: Sequence[str]) -> str:
         block = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
     if (name := chardet.detect(block, include_encodings=[*UNICODE, *legacy])["encoding"]) is None:
         raise ValueError("it is not a table. Save it as CSV, Parquet or xlsx")
-    return name.lower()
+    return "utf-8" if name == "ascii" else name.lower()
 
 
 def sheet_as_csv(content: Opener, name: str | None, decimal: str) -> tuple[Opener, str]:
@@ -72,13 +72,13 @@ def sheet_as_csv(content: Opener, name: str | None, decimal: str) -> tuple[Opene
 
 def _choose(book: Any, name: str | None, calamine: Any) -> Any:
     if name in book.sheet_names:
-        return book.get_sheet_by_name(name)
+        return book.get_sheet_by_name(name, load_merged_cells=False)
     if name is None:
         usual = calamine.SheetTypeEnum.WorkSheet, calamine.SheetVisibleEnum.Visible
         shown = (
             about.name for about in book.sheets_metadata if (about.typ, about.visible) == usual
         )
-        sheets = [book.get_sheet_by_name(title) for title in shown]
+        sheets = [book.get_sheet_by_name(title, load_merged_cells=False) for title in shown]
         # A cover sheet or a page of notes has one column.
         tables = [s for s in sheets if s.width > 1] or [s for s in sheets if s.width] or sheets[:1]
         if len(tables) == 1:
