@@ -129,7 +129,7 @@ def _from_config(option: Option, value: Any, folder: Path) -> Any:
     items = value if option.many and isinstance(value, list) else [value]
     if any(isinstance(item, bool | list | dict) for item in items):
         raise ValueError("text or a number")
-    values = [option.read(str(item)) for item in items]
+    values: list[Any] = [option.read(str(item)) for item in items]
     return values if option.many else folder / values[0] if option.read is path else values[0]
 
 

@@ -2,7 +2,7 @@
 
 import warnings
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +39,7 @@ def train(options: Namespace) -> Trained:
         engine=options.engine,
         n_threads=options.threads,
     )
-    model = PictureClassifier(net, classes, size, grey)
+    model = PictureClassifier(net, classes.tolist(), size, grey)
 
     # Decoded in this order, each part is a slice, and no pixel is copied.
     part = _parts(y, options)
@@ -137,5 +137,5 @@ def _optimizer(options: Namespace, n_inputs: int) -> Optimizer:
     """
     if options.solver == "sgd":
         return SGD(options.learning_rate or min(0.05, 30 / n_inputs))
-    kind = {"adamw": AdamW, "rmsprop": RMSprop}.get(options.solver, Adam)
+    kind: Callable[[float], Optimizer] = {"adamw": AdamW, "rmsprop": RMSprop}.get(options.solver, Adam)
     return kind(options.learning_rate or min(1e-3, 0.5 / n_inputs))

@@ -118,7 +118,7 @@ def check_classes(labels: list[Any], what: str) -> None:
 def _places(truth: list[Any], classes: list[Any]) -> tuple[list[Any], Array]:
     """Files differ in how they spell a label, so "Yes." is "yes" if no other class is too."""
     known, alike = {label: i for i, label in enumerate(classes)}, _by_spelling(classes)
-    unknown = []
+    unknown: list[Any] = []
     for label in dict.fromkeys(truth):
         if label not in known and len(twins := alike.get(_spelling(label), [])) == 1:
             known[label] = known[twins[0]]

@@ -104,7 +104,7 @@ def decode(
 
 
 def _pixels(path: Path, size: tuple[int, int], mode: str) -> bytes:
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageOps, UnidentifiedImageError
 
     try:
         with Image.open(path, formats=FORMATS) as picture:
@@ -116,7 +116,7 @@ def _pixels(path: Path, size: tuple[int, int], mode: str) -> bytes:
             return bytes(plain.resize(size, Image.Resampling.BILINEAR).tobytes())
     except Image.DecompressionBombError as error:
         fault = f"{str(error).partition(', could')[0]}. Shrink it"
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         fault = f"it is damaged, or is none of {', '.join(FORMATS)}. Convert it, or take it out"
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         fault = f"{getattr(error, 'strerror', None) or error}. Replace it, or take it out"
