@@ -86,6 +86,13 @@ def test_a_model_from_a_file_with_no_header_goes_by_position(command, homes, qui
     assert predictions(command("predict m new.csv")).prediction.tolist() == ["house", "flat"]
 
 
+def test_numbers_can_be_read_as_categories(command, quick):
+    Path("zips.csv").write_text("zip,kind\n" + "10.0,a\n20.0,b\n30.0,a\n" * 40)
+    assert "zip: category" in command(f"train zips.csv --target kind --text zip -o m {quick}").out
+    Path("new.csv").write_text("zip\n10\n20\n")
+    assert predictions(command("predict m new.csv")).prediction.tolist() == ["a", "b"]
+
+
 def test_an_estimator_saved_from_python_runs_too(command, made, homes):
     model = xpmlp.TabularRegressor(epochs=1, n_members=1, engine="reference")
     model.fit(homes[["Area", "zone"]], homes.price).save("m")

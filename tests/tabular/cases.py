@@ -26,7 +26,8 @@ def houses(n_rows=600, seed=0):
             "rooms": pd.array(rng.integers(1, 6, n_rows), "Int64"),
             "town": rng.choice(["Ayr", "Bath", "Cork"], n_rows),
             "garden": rng.random(n_rows) < 0.5,
-            "sold": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(900, size=n_rows), "D"),
+            "sold": pd.Timestamp("2020-01-01")
+            + pd.to_timedelta(rng.integers(900, size=n_rows), "D"),
             "reference": [f"r{i}" for i in range(n_rows)],
             "country": "here",
             "remarks": None,

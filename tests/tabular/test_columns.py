@@ -18,7 +18,9 @@ DAYS = ["1970-01-02", None, "1970-01-05", "1970-01-02"]
 
 
 def learnt(values, name="c"):
-    series = frames.series_of(values if hasattr(values, "dtype") else pd.Series(values, dtype=object))
+    series = frames.series_of(
+        values if hasattr(values, "dtype") else pd.Series(values, dtype=object)
+    )
     return learn_column(name, series, np.ones(len(series))), series
 
 
@@ -136,7 +138,10 @@ def test_a_value_of_another_kind_is_named(known, later, message):
         learnt(known)[0].read(pd.Series(later, dtype=object))
 
 
-@given(st.lists(st.none() | st.floats(allow_infinity=False), min_size=2), st.sampled_from([repr, float]))
+@given(
+    st.lists(st.none() | st.floats(allow_infinity=False), min_size=2),
+    st.sampled_from([repr, float]),
+)
 def test_numbers_are_read_exactly_from_objects_and_from_text(values, spelling):
     column, _ = learnt([1, 2])
     series = pd.Series([x if x is None else spelling(x) for x in values], dtype=object)

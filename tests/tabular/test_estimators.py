@@ -100,7 +100,13 @@ def test_a_missing_column_is_named(model):
 
 @pytest.mark.parametrize(
     "option",
-    [{"epochs": 0}, {"dropout": 1}, {"hidden_layer_sizes": ()}, {"n_members": 1.5}, {"engine": "x"}],
+    [
+        {"epochs": 0},
+        {"dropout": 1},
+        {"hidden_layer_sizes": ()},
+        {"n_members": 1.5},
+        {"engine": "x"},
+    ],
     ids=str,
 )
 def test_a_bad_option_is_named(option):

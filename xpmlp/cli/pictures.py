@@ -137,5 +137,7 @@ def _optimizer(options: Namespace, n_inputs: int) -> Optimizer:
     """
     if options.solver == "sgd":
         return SGD(options.learning_rate or min(0.05, 30 / n_inputs))
-    kind: Callable[[float], Optimizer] = {"adamw": AdamW, "rmsprop": RMSprop}.get(options.solver, Adam)
+    kind: Callable[[float], Optimizer] = {"adamw": AdamW, "rmsprop": RMSprop}.get(
+        options.solver, Adam
+    )
     return kind(options.learning_rate or min(1e-3, 0.5 / n_inputs))

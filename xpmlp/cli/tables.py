@@ -49,9 +49,12 @@ def train(options: Namespace) -> Trained:
         engine=options.engine,
         n_threads=options.threads,
     )
+    kinds = {name: kind_of(column) for name, column in x.items()}
+    # The estimator would take text that is all digits for numbers.
+    x = x.astype({name: "category" for name, kind in kinds.items() if kind == "text"})
     interrupted = _fit(model, x[~held], y[~held])
     model.notes_ = {"target": target, "names": table.names, "form": asdict(table.form)}
-    model.notes_["kinds"] = {name: kind_of(column) for name, column in x.items()}
+    model.notes_["kinds"] = kinds
     say("Columns:", *(f"  {column}" for column in model.columns_))
 
     def held_out() -> Batch:
@@ -81,7 +84,8 @@ def batches(model: Any, options: Namespace, answers: bool) -> Iterator[Batch]:
         n_unanswered += (~wanted & ~empty).sum()
         truth = rest.iloc[:, -1][wanted].to_numpy() if answers else None
         beside = {name: rest[name].fillna("").tolist() for name in kept}
-        yield Batch(_outputs(model, x[wanted].set_axis(list(kinds), axis=1)), truth, beside, empty)
+        x = x[wanted].set_axis(list(kinds), axis=1).reindex(columns=_inputs(model))
+        yield Batch(_outputs(model, x), truth, beside, empty)
     _note_unanswered(n_unanswered)
 
 
@@ -155,6 +159,10 @@ def _fit(model: Any, x: Any, y: Array) -> bool:
     return False
 
 
+def _inputs(model: Any) -> list[str]:
+    return [column.name for column in model.columns_]
+
+
 def _outputs(model: Any, x: Any) -> Array:
     if (labels := classes(model)) is None:
         return model.predict(x) if len(x) else np.empty(0)
@@ -164,10 +172,10 @@ def _outputs(model: Any, x: Any) -> Array:
 def _open_like_training(model: Any, options: Namespace, needed: list[str]) -> Table:
     """With no names to go by, the columns must be those of training, with or without the target."""
     notes = model.notes_
-    usual, names = Form(**notes.get("form", {})), notes.get("names")
-    names = names or [column.name for column in model.columns_]
-    table = Table(options.data, _form(options), usual, needed if usual.header is not False else ())
-    if table.form.header and usual.header is not False:
+    usual = Form(**notes.get("form", {"header": hasattr(model, "feature_names_in_")}))
+    names = notes.get("names") or _inputs(model)
+    table = Table(options.data, _form(options), usual, needed if usual.header else ())
+    if table.form.header and usual.header:
         return table
     inputs = [name for name in names if name != notes.get("target")]
     for width in table.width, len(table.names):

@@ -98,6 +98,8 @@ def read(column: Series, kind: str | None, form: Form) -> Series:
     codes, distinct = pd.factorize(column)
     text = _tidy(distinct := pd.Series(distinct), form)
     values = text if kind == "text" else _Cells(column, codes, text, form).read(kind)
+    if kind_of(values) == "text":  # A missing value makes pandas write the category 3 as 3.0.
+        values = values.str.replace(r"^(-?[0-9]+)\.0$", r"\1", regex=True)
     if values.equals(distinct):
         return column
     return pd.Series(values.array.take(codes, allow_fill=True), column.index, name=column.name)
@@ -112,10 +114,7 @@ def _are_names(first: Series, form: Form) -> bool:
 
 
 def _tidy(cells: Series, form: Form) -> Series:
-    text = cells.astype(str)
-    if cells.dtype.kind == "f":
-        text = text.str.removesuffix(".0")
-    text = text.str.strip(SPACES)
+    text = cells.astype(str).str.strip(SPACES)
     if (foreign := ~text.str.isascii()).any():
         text[foreign] = text[foreign].astype(object).str.normalize("NFC")
     if (special := text.isin([*BOOLEANS, *form.blanks])).any():

@@ -8,13 +8,14 @@ from itertools import islice
 from statistics import median_high, mode
 from typing import IO
 
-import clevercsv
+from clevercsv.consistency import ConsistencyDetector
+from clevercsv.dialect import SimpleDialect
 
 from xpmlp.io.tables import cells
 from xpmlp.io.tables.form import MOST_COLUMNS, Form, key, tidy
 
 SAMPLE_CELLS, LEAST_SAMPLE_ROWS, MOST_TITLES = 20_000, 40, 30
-LONGEST_LINE = 2**24
+LONGEST_LINE, MOST_SNIFFED = 2**24, 2**16
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,17 @@ class Layout:
 
 
 def delimiter_of(text: IO[str], skip_rows: int) -> str:
-    lines = list(islice(_lines(text), skip_rows, skip_rows + LEAST_SAMPLE_ROWS))
-    # Titles would mislead it, and long lines only slow it.
-    sample = "".join(line[:500].rstrip("\n") + "\n" for line in lines[len(lines) // 4 :])
-    dialect = clevercsv.Sniffer().sniff(sample, delimiters=[",", ";", "\t", "|"])
-    return (dialect and dialect.delimiter) or ","
+    sample = ""
+    for n_lines, line in enumerate(islice(_lines(text), skip_rows, None), 1):
+        sample = (sample + line)[:MOST_SNIFFED]
+        # An odd number of quotes means that the sample would end within a cell.
+        if len(sample) == MOST_SNIFFED or (
+            n_lines >= LEAST_SAMPLE_ROWS and sample.count('"') % 2 == 0
+        ):
+            break
+    dialects = [SimpleDialect(mark, '"', "") for mark in ",;\t|"]
+    scores = ConsistencyDetector().compute_consistency_scores(sample, dialects)
+    return str(max(dialects, key=lambda dialect: scores[dialect].Q or 0).delimiter)
 
 
 def layout_of(text: IO[str], form: Form, expected: Collection[str], usual: bool | None) -> Layout:

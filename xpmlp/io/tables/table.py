@@ -159,7 +159,7 @@ class Table:
         for place in self._spare:
             if (row := raw[place].first_valid_index()) is not None:
                 raise ValueError(f"row {row + 1} has more cells than the first rows have")
-        columns = []
+        columns = [raw[[]]]
         for name, kind in wanted:
             column = raw[self._places[name]].rename(name)
             stored = cells.kind_of(column) if self._rows.typed else None
