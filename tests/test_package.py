@@ -98,6 +98,17 @@ def test_the_wheel_runs_the_readme(wheel, best_engine, tmp_path):
     assert engine == "reference" or not warnings
 
 
+def test_the_command_is_installed_and_names_the_extra_that_it_lacks(wheel, tmp_path):
+    install_and_run_readme(tmp_path, wheel)
+    python_there, command = (tmp_path / "venv" / "bin" / name for name in ("python", "xpmlp"))
+    assert "NumPy" in succeeded(python("info", executable=command, cwd=tmp_path)).stdout
+    (tmp_path / "a.csv").write_text("a,b\n1,2\n")
+    refused = python("-m", "xpmlp", "train", "a.csv", executable=python_there, cwd=tmp_path)
+    [line] = refused.stderr.splitlines()
+    assert refused.returncode == 1
+    assert 'pip install ".[cli]"' in line
+
+
 def test_an_install_from_git_runs_the_readme(best_engine, tmp_path):
     """This installs the last commit, not the files as they are now."""
     if not (ROOT / ".git").exists():

@@ -35,6 +35,12 @@ def start(*arguments, **options):
     return subprocess.Popen([sys.executable, *arguments], env=environment, **pipes, **options)
 
 
+def await_second_epoch(process):
+    shown = b""
+    while not re.search(rb"epoch ([2-9]|\d\d+)/", shown) and (more := process.stderr.read1()):
+        shown += more
+
+
 @pytest.mark.parametrize("name", CONFIGS)
 def test_a_config_file_sets_what_flags_do_and_a_flag_overrides_it(name, tmp_path):
     (tmp_path / name).write_text(CONFIGS[name], "utf-8")
@@ -114,9 +120,7 @@ def test_a_bare_network_is_described_but_not_run(command, refused, made):
 def test_ctrl_c_saves_the_best_model_so_far(data, made, tmp_path):
     line = f"-m xpmlp train {data} --hidden 16 --epochs 1000000 --progress -o {tmp_path}/m"
     with start(*line.split(), cwd=made) as process:
-        shown = b""
-        while not re.search(rb"epoch ([2-9]|\d\d+)/", shown) and (more := process.stderr.read1()):
-            shown += more
+        await_second_epoch(process)
         process.send_signal(signal.SIGINT)
         out, err = process.communicate()
     assert process.returncode == 130
@@ -124,6 +128,19 @@ def test_ctrl_c_saves_the_best_model_so_far(data, made, tmp_path):
     assert b"Held out" in out
     assert b"Traceback" not in err
     assert type(xpmlp.load(tmp_path / "m")).__name__.endswith("Classifier")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
+def test_the_model_is_saved_even_if_ctrl_c_also_ends_the_reader_of_its_output(made, tmp_path):
+    line = (
+        f"-m xpmlp train photos --size 4x3 --hidden 16 --epochs 1000000 --progress -o {tmp_path}/m"
+    )
+    with start(*line.split(), cwd=made) as process:
+        await_second_epoch(process)
+        process.stdout.close()
+        process.send_signal(signal.SIGINT)
+        process.stderr.read()
+    assert xpmlp.load(tmp_path / "m").classes == ["green", "red"]
 
 
 def test_a_closed_pipe_ends_it_quietly(made):

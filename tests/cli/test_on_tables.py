@@ -125,6 +125,12 @@ def test_a_fault_far_down_the_input_leaves_the_old_predictions(refused, made, ho
     )
 
 
+@pytest.mark.parametrize("line", ["train new.csv --target price -o m", "evaluate {}/price new.csv"])
+def test_an_infinity_is_refused_by_its_row_in_the_file(line, refused, made, homes):
+    homes.assign(price=homes.price.mask(homes.index == 200, np.inf)).to_csv("new.csv")
+    assert "Row 201 of column 'price'" in refused(line.format(made))
+
+
 def test_classification_figures_are_scikit_learns(command, made, homes):
     truth = homes.kind.mask(homes.index < 40, "flat").mask(homes.index > 290, "tent")
     homes.assign(kind=(truth.str.upper() + ".").mask(truth == "tent", "tent")).to_csv("test.csv")
@@ -146,7 +152,8 @@ def test_classification_figures_are_scikit_learns(command, made, homes):
 
 
 def test_regression_figures_are_scikit_learns(command, made, homes):
-    homes.assign(price=homes.price.mask(homes.index < 5)).to_csv("test.csv")
+    text = homes.assign(price=homes.price.mask(homes.index < 5)).to_csv()
+    Path("test.csv").write_text(f"{text}Total,35000,,,4e7,\n")
     ran = command(f"evaluate {made}/price test.csv --json --plot errors.png")
     record, pair = (
         json.loads(ran.out),

@@ -168,6 +168,7 @@ def test_an_accent_far_down_a_file_decides_its_encoding(file):
         ("2019,2020,price\n1,2,3\n", ["2019", "2020", "price"], 1),
         ("?,none,3\n1,2,3\n4,5,6\n", ["column 0", "column 1", "column 2"], 3),
         ("1,2,,,\n1,2,3,4,5\n1,2,3,4,5\n", [f"column {i}" for i in range(5)], 3),
+        ("1,,\n1,2,3\n1,2,3\n", ["column 0", "column 1", "column 2"], 3),
         ("|a remark\n1, x\n2, x\n", ["column 0", "column 1"], 2),
         ('a," two\n lines ",a,\n1,2,3,4\n', ["a", "two lines", "a (2)", "column 3"], 1),
     ],
@@ -252,6 +253,17 @@ def test_a_long_column_of_names_is_tidied_too(file):
 def test_a_row_of_totals_is_left_out_aloud(file):
     with pytest.warns(UserWarning, match="'Total'"):
         same(xpmlp.read_table(file(CLEAN + "Total,188.25,19930,,\n")))
+
+
+def test_a_long_row_is_refused_at_the_start_of_a_chunk_too(file, monkeypatch):
+    monkeypatch.setattr(table, "CELLS_IN_A_CHUNK", 200)
+    with pytest.raises(ValueError, match="line 12002 has 3 cells"):
+        list(Table(file(numbered(12_000, "1,2,3\n4,5\n")), Form()).chunks([("b", "number")]))
+
+
+def test_one_column_of_decimal_commas_is_not_taken_for_two(file):
+    with pytest.raises(ValueError, match=r"line 2 has 2 cells.*delimiter="):
+        Table(file("area\n1,5\n2,5\n"), Form(), expected=["area"])
 
 
 def test_columns_are_found_by_position_or_by_a_name_in_any_case(file):

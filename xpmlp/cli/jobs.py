@@ -35,8 +35,10 @@ class Batch:
 class Trained:
     model: Any
     history: History
+    account: list[str]
+    """Lines to print once the model is safe on disk: Ctrl-C may have closed the pipe."""
     held_out: Callable[[], Batch] | None
-    """Predicts those rows. It is called only once the model is safe on disk."""
+    """Predicts those rows. It too waits until then."""
     interrupted: bool
 
 

@@ -27,7 +27,8 @@ def check_outputs(options: Namespace) -> None:
     if options.plot:
         if options.plot.suffix.lower() not in PLOTS:
             raise UsageError(f"--plot {options.plot} must end in one of {', '.join(PLOTS)}.")
-        if options.data.resolve() in options.plot.resolve().parents and options.plot.exists():
+        folders = options.plot.resolve().parents[0 if options.labels else 1 :]
+        if options.data.resolve() in folders and options.plot.exists():
             raise UsageError(f"--plot {options.plot} is one of the pictures. Name another file.")
         extra("matplotlib", "cli")
 

@@ -54,13 +54,13 @@ def train(options: Namespace) -> Trained:
         f"{len(watched[0]):,}, and holding out {len(held[0]):,}."
     )
     history, interrupted = _fit(net, fitted, watched, options)
-    if history.validation_loss:
-        say(f"Kept the weights of epoch {np.argmin(history.validation_loss) + 1:,}, the best.")
+    losses = history.validation_loss
+    account = [f"Kept the weights of epoch {np.argmin(losses) + 1:,}, the best."] if losses else []
 
     def held_out() -> Batch:
         return Batch(net.predict(held[0]), classes[held[1]])
 
-    return Trained(model, history, held_out if len(held[0]) else None, interrupted)
+    return Trained(model, history, account, held_out if len(held[0]) else None, interrupted)
 
 
 def batches(model: PictureClassifier, options: Namespace, answers: bool) -> Iterator[Batch]:

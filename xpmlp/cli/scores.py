@@ -97,8 +97,6 @@ def score(batches: Iterable[Batch], classes: list[Any] | None) -> Classification
         raise ValueError("No row has an answer to score against. Fill in the target column.")
     truth, predicted = map(np.concat, zip(*pairs, strict=True))
     if classes is None:
-        if not np.isfinite(truth).all():
-            raise ValueError("The target column holds infinity. Correct it, or leave it empty.")
         return Regression(truth.astype(float), predicted.astype(float))
     labels, places = _places(truth.tolist(), classes)
     cells = np.bincount(places * len(labels) + predicted, minlength=len(labels) ** 2)

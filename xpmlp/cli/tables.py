@@ -25,6 +25,8 @@ KINDS = {"number": "number", "date": "date", "category": "text"}
 
 def train(options: Namespace) -> Trained:
     extra("sklearn", "cli")
+    if options.hidden == ():
+        raise UsageError("--hidden 0 is for pictures. For a table, pass widths such as 128,128.")
     named = [] if options.target is None else [options.target]
     table = Table(options.data, _form(options), expected=named)
     target, x, y = _read(table, options)
@@ -55,12 +57,12 @@ def train(options: Namespace) -> Trained:
     interrupted = _fit(model, x[~held], y[~held])
     model.notes_ = {"target": target, "names": table.names, "form": asdict(table.form)}
     model.notes_["kinds"] = kinds
-    say("Columns:", *(f"  {column}" for column in model.columns_))
 
     def held_out() -> Batch:
         return Batch(_outputs(model, x[held]), y[held])
 
-    return Trained(model, model.history_, held_out if held.any() else None, interrupted)
+    scored = held_out if held.any() else None
+    return Trained(model, model.history_, _account(model), scored, interrupted)
 
 
 def batches(model: Any, options: Namespace, answers: bool) -> Iterator[Batch]:
@@ -79,6 +81,7 @@ def batches(model: Any, options: Namespace, answers: bool) -> Iterator[Batch]:
 
     n_unanswered = 0
     for frame, empty in table.chunks(columns):
+        _check_finite(frame, table)
         x, rest = frame.iloc[:, : len(kinds)], frame.iloc[:, len(kinds) :]
         wanted = rest.iloc[:, -1].notna().to_numpy() if answers else ~empty
         n_unanswered += (~wanted & ~empty).sum()
@@ -97,8 +100,11 @@ def describe(model: Any) -> list[str]:
     lines = [f"Target: {model.notes_['target']}"] if "target" in model.notes_ else []
     if labels := classes(model):
         lines.append(f"Classes: {some(labels, 100)}")
-    lines += ["Columns:", *(f"  {column}" for column in model.columns_)]
-    return [*lines, *f"Settings: {model!r}".splitlines()]
+    return [*lines, *_account(model), *f"Settings: {model!r}".splitlines()]
+
+
+def _account(model: Any) -> list[str]:
+    return ["Columns:", *(f"  {column}" for column in model.columns_)]
 
 
 def _form(options: Namespace) -> Form:
@@ -120,6 +126,7 @@ def _read(table: Table, options: Namespace) -> tuple[str, Any, Series]:
     ignored.discard(target)
     text = set(map(table.find, options.text or ()))
     x = table.read([(k, "text" if k in text else None) for k in table.names if k not in ignored])
+    _check_finite(x, table)
     say(f"Read {counted(len(x), 'row')} from {table.path} ({table})")
     if ignored:
         say(f"Left out: {some([name for name in table.names if name in ignored])}")
@@ -128,6 +135,16 @@ def _read(table: Table, options: Namespace) -> tuple[str, Any, Series]:
         raise ValueError(f"The target, {target!r}, is empty. Pass another --target.")
     _note_unanswered((~answered).sum())
     return target, x[answered].drop(columns=target), x[target][answered]
+
+
+def _check_finite(frame: Any, table: Table) -> None:
+    """The estimator would too, but it sees only some of the rows, and so miscounts them."""
+    for name, column in frame.select_dtypes("floating").items():
+        if (infinite := np.isinf(column.to_numpy())).any():
+            raise ValueError(
+                f"Row {frame.index[infinite.argmax()] + 1} of column {name!r} in {table.path} "
+                "holds infinity. Correct it, or leave the cell empty."
+            )
 
 
 def _as_labels(y: Series, task: str | None) -> Array:

@@ -24,6 +24,8 @@ def run(options: Namespace) -> None:
     trained = job.train(options)
     with interrupts_held():  # A second Ctrl-C would throw the training away.
         trained.model.save(options.output)
+    for line in trained.account:
+        say(line)
     history, ended = trained.history, "Stopped after" if trained.interrupted else "Trained for"
     say(f"{ended} {counted(len(history.loss), 'epoch')}, on {history.backend} ({history.engine}).")
     say(f"Saved the {'best model so far' if trained.interrupted else 'model'} in {options.output}")

@@ -1,6 +1,5 @@
 """The choices that were made when a table was saved, and the names of its columns."""
 
-import codecs
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -38,7 +37,7 @@ class Form:
         if self.delimiter is not None:
             self.delimiter = _delimiter(self.delimiter)
         try:
-            codecs.getincrementaldecoder(self.encoding or "utf-8")
+            "a".encode(self.encoding or "utf-8")
         except LookupError:
             raise ValueError(
                 f'encoding={self.encoding!r} is unknown. Pass one such as "utf-8" or "cp1252".'

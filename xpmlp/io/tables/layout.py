@@ -75,12 +75,12 @@ def layout_of(text: IO[str], form: Form, expected: Collection[str], usual: bool 
         form.header = _is_header(top, body, form, names, usual)
     if not form.header:
         body.insert(0, top)
-        if doubtful := [row for row in rows[:titles] if row.filled > 1]:
+        if doubtful := [row for row in rows[:titles] if _may_be_a_row(row, top)]:
             body = _with_first_rows(doubtful[0], rows, body)
     form.skip_rows = (top if form.header else body[0]).line - 1
     if not body:
         raise ValueError("it has a header, but no rows")
-    width = max(top.extent, mode(len(row.cells) for row in body))
+    width = len(top.cells) if form.header else mode(len(row.cells) for row in body)
     if long := next((row for row in body if row.extent > width), None):
         raise ValueError(too_many_cells(long.line, long.extent, width))
     width = max(len(row.cells) for row in (top, *body))
@@ -137,7 +137,9 @@ def _count_titles(rows: list[Row], names: set[str]) -> int:
         if 2 * row.filled > filled and len(row.cells) >= extent
     ]
     named = [i for i, row in wide if _holds(row, names)]
-    return next(iter(named or [i for i, _ in wide]), 0)
+    # A header that is shorter than its rows is a fault to report, and no title.
+    short = [0] if names.issuperset(map(key, rows[0].cells)) and _holds(rows[0], names) else []
+    return next(iter(named or short or [i for i, _ in wide]), 0)
 
 
 def _holds(row: Row, names: set[str]) -> bool:
@@ -168,6 +170,11 @@ def _is_header(top: Row, body: list[Row], form: Form, names: set[str], usual: bo
             f"line {top.line} could be a header or a row. Pass header=True or header=False"
         )
     return usual is not False
+
+
+def _may_be_a_row(row: Row, first: Row) -> bool:
+    full_length = len(row.cells) == len(first.cells)
+    return row.filled > 1 or (full_length and (row.extent > 1 or cells.is_value(row.cells[0])))
 
 
 def _with_first_rows(first: Row, rows: list[Row], body: list[Row]) -> list[Row]:

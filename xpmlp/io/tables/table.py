@@ -64,7 +64,8 @@ def read_table(
     form = Form(header, delimiter, decimal, day_first, encoding, skip_rows, sheet, missing)
     table = Table(path, form)
     as_text = {table.find(column) for column in ([text] if isinstance(text, str) else text)}
-    return table.read([(name, "text" if name in as_text else None) for name in table.names])
+    frame = table.read([(name, "text" if name in as_text else None) for name in table.names])
+    return frame.reset_index(drop=True)
 
 
 class Table:
@@ -136,21 +137,20 @@ class Table:
         raise ValueError(f"{self.path} has no column {column!r}. {cure}")
 
     def read(self, wanted: Wanted) -> Frame:
+        """Its index counts the rows from 0, with gaps where they were empty."""
         with self._faults():
-            raw = self._rows.whole(self._as_text(wanted))
-            if (empty := _empty_rows(raw)).any():
-                raw = raw[~empty]
-            if not len(raw):
+            raw, empty = self._without_total(self._rows.whole(self._as_text(wanted)))
+            if empty.all():
                 raise ValueError("it has no rows")
-            frame = self._typed(self._without_total(raw), wanted)
-        return frame.reset_index(drop=True)
+            return self._typed(raw[~empty] if empty.any() else raw, wanted)
 
     def chunks(self, wanted: Wanted) -> Iterator[tuple[Frame, Array]]:
         """As `read`, in bounded memory. Empty rows stay, and are True in the second array."""
         rows = max(100, CELLS_IN_A_CHUNK // self.width)
         with self._faults():
-            for raw in self._rows.chunks(self._as_text(wanted), rows):
-                yield self._typed(raw, wanted), _empty_rows(raw)
+            chunks = self._rows.chunks(self._as_text(wanted), rows)
+            for raw, empty in map(self._without_total, chunks):
+                yield self._typed(raw, wanted), empty
 
     def _as_text(self, wanted: Wanted) -> set[int]:
         return {self._places[name] for name, kind in wanted if kind not in (None, "number")}
@@ -166,13 +166,16 @@ class Table:
             columns.append(cells.read(column, kind or stored, self.form))
         return pd.concat(columns, axis=1)
 
-    def _without_total(self, raw: Frame) -> Frame:
-        last = raw.iloc[-1].dropna()
-        word = str(last.iloc[0])
-        if TOTAL.fullmatch(word.strip()) and (raw[last.index[0]] == word).sum() == 1 < len(raw):
-            warnings.warn(f"The last row of {self.path}, {word!r}, is left out.", stacklevel=4)
-            return raw.iloc[:-1]
-        return raw
+    def _without_total(self, raw: Frame) -> tuple[Frame, Array]:
+        """With a last row of totals emptied; and which rows are empty."""
+        empty = _empty_rows(raw)
+        if (~empty).sum() > 1:
+            last = raw.iloc[row := np.flatnonzero(~empty)[-1]].dropna()
+            word = str(last.iloc[0])
+            if TOTAL.fullmatch(word.strip()) and (raw[last.index[0]] == word).sum() == 1:
+                warnings.warn(f"The row {word!r} of {self.path} is left out.", stacklevel=4)
+                raw, empty[row] = raw.drop(last.name).reindex(raw.index), True
+        return raw, empty
 
     @contextmanager
     def _faults(self) -> Iterator[None]:
@@ -182,6 +185,10 @@ class Table:
             fault = f"not all of it is {self.form.encoding} text. Pass encoding=NAME"
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             fault = f"it is cut short or damaged ({error}). Copy it again"
+        except OSError as error:
+            if error.errno is not None:
+                raise
+            fault = f"it is damaged ({str(error).strip()}). Copy it again"
         except csv.Error as error:
             fault = f"a cell is too long, or a quote is never closed ({error})"
         except ValueError as error:
