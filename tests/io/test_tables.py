@@ -62,6 +62,7 @@ FORMS = {
     "Excel's hint": f"sep=;\n{GERMAN}".encode(),
     "American": AMERICAN.encode(),
     "spaces": CLEAN.replace(",", " , ").encode(),
+    "padded with NUL": CLEAN.replace("Köln", "Köln\0").encode(),
     "separate accents": CLEAN.replace("ü", "u\u0308").encode(),
     "question marks": CLEAN.replace(",,", ",?,").replace("\n,", "\nNA,").encode(),
     "title": f"Homes, by town\n\n{CLEAN}".encode(),

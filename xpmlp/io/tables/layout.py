@@ -48,7 +48,7 @@ class Layout:
 def delimiter_of(text: IO[str], skip_rows: int) -> str:
     sample = ""
     for n_lines, line in enumerate(islice(_lines(text), skip_rows, None), 1):
-        sample = (sample + line)[:MOST_SNIFFED]
+        sample = (sample + line.replace("\0", ""))[:MOST_SNIFFED]
         # An odd number of quotes means that the sample would end within a cell.
         if len(sample) == MOST_SNIFFED or (
             n_lines >= LEAST_SAMPLE_ROWS and sample.count('"') % 2 == 0
@@ -118,7 +118,7 @@ def _first_rows(text: IO[str], form: Form) -> list[Row]:
     line = skipped + 1
     for found in reader:
         check_width(len(found))
-        if (row := Row([cell.strip(" \t\xa0") for cell in found], line)).filled:
+        if (row := Row([cell.strip(cells.SPACES) for cell in found], line)).filled:
             rows.append(row)
             n_cells += len(found)
         line = skipped + reader.line_num + 1
