@@ -12,7 +12,9 @@ from benchmarks import (
     estimators,
     formulas,
     prediction,
+    reading,
     startup,
+    tabular,
     training,
 )
 from benchmarks.contenders import Contender
@@ -88,6 +90,8 @@ CPU_PARTS = {
     "compiling": Part(compiling.report),
     "estimators": Part(estimators.report),
     "formulas": Part(formulas.report),
+    "tables": _alone(tabular.report),
+    "reading": _alone(reading.report),
 }
 GPU_PARTS = {
     "fit": Part(

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from xpmlp.estimators import TabularClassifier, TabularRegressor
+from xpmlp import TabularClassifier, TabularRegressor
 
 QUICK = {"hidden_layer_sizes": (16,), "epochs": 12, "n_members": 1, "engine": "compiled"}
 

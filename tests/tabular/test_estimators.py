@@ -12,7 +12,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import xpmlp
 from tests.tabular.cases import bands, classifier, houses, regressor
-from xpmlp.estimators import TabularClassifier, TabularRegressor
+from xpmlp import TabularClassifier, TabularRegressor
 from xpmlp.estimators.tabular import ensemble, members
 
 X, PRICE = houses()
@@ -38,7 +38,7 @@ def test_defaults_learn_prices_and_classes():
         **{"area": "number", "rooms": "number", "sold": "date"},
         **{"town": "category", "garden": "category"},
     }
-    labels = np.where(NEW_PRICE > PRICE.median(), "dear", "cheap")
+    labels = np.where(PRICE.median() < NEW_PRICE, "dear", "cheap")
     assert TabularClassifier().fit(X, bands(PRICE)).score(NEW, labels) > 0.95
 
 

@@ -20,8 +20,8 @@ from xpmlp.training.session import Descent
 
 FEWEST_FOLDS = 5
 FEWEST_STEPS, FEWEST_EPOCHS, EPOCHS = 1000, 5, 40
-MOST_EMBEDDED, MOST_UNITS_A_VARIABLE = 256, 8
-WEIGHT_DECAY, GATE_RATE = 0.3, 6.0
+MOST_EMBEDDED = 256
+GATE_RATE = 6.0
 AVERAGED = 0.1
 """The share of the steps that the moving average of the weights looks back over."""
 
@@ -36,9 +36,10 @@ class Design:
     """Whether it gets the fine inputs too."""
     gated: bool = False
     embedded: int = 0
-    """The units that each variable has to itself, before they meet."""
+    """The most units that each variable has to itself, before they meet."""
     dropout: float = 0.1
     learning_rate: float = 1e-2
+    weight_decay: float = 0.3
 
     def architecture(self, sources: Array, n_outputs: int, output: str) -> Architecture:
         """A plain network, which is what it becomes once trained."""
@@ -85,8 +86,7 @@ class Design:
 DESIGNS = (
     Design((256,), fine=True, gated=True),
     Design((128, 128), "silu"),
-    Design((128,), fine=True, embedded=MOST_UNITS_A_VARIABLE),
-    Design((128, 128), gated=True, learning_rate=5e-3),
+    Design((96, 96), fine=True, embedded=8, dropout=0.05, weight_decay=0.1),
 )
 
 
@@ -140,7 +140,9 @@ class Recipe:
             FEWEST_EPOCHS,
         )
         ema = 1 - 1 / max(AVERAGED * epochs * per_epoch, 1)
-        optimizer = AdamW(design.learning_rate, beta2=0.95, weight_decay=WEIGHT_DECAY, ema=ema)
+        optimizer = AdamW(
+            design.learning_rate, beta2=0.95, weight_decay=design.weight_decay, ema=ema
+        )
         # Even batches, so that the last of an epoch is not a few rows with a full step.
         even = -(-n_rows // per_epoch)
         return Descent(optimizer, even, schedule=WarmUp(0.02 * epochs), epochs_in_schedule=epochs)
