@@ -1,11 +1,12 @@
 """What an engine does: it runs a pure function over batch after batch of rows."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
 from xpmlp.arrays import Array, Arrays, Namespace
+from xpmlp.sparse import Sparse
 
 
 class Batch(Protocol):
@@ -53,6 +54,17 @@ class Job:
     def steps_per_sweep(self) -> int:
         return -(-self.n_rows // self.batch_size)
 
+    @property
+    def form(self) -> object:
+        """What a compiled run takes for granted of its batches."""
+        kinds = {k: (isinstance(x, Sparse), x.shape[1:], x.dtype) for k, x in self.data.items()}
+        return self.batch_size, kinds
+
+    def check_can_load(self, other: "Job") -> None:
+        rows = {other.n_rows, *(x.shape[0] for x in other.data.values())}
+        if other.form != self.form or len(rows) > 1 or other.n_rows < 1:
+            raise ValueError(f"A run of {self.form} cannot load {rows} rows of {other.form}.")
+
     def batches_like(self, step: int) -> tuple[int, float]:
         """The size of this step's batch, and how many in a row, from it on, have that size."""
         full, short = divmod(self.n_rows, self.batch_size)
@@ -72,8 +84,26 @@ class Run(Protocol):
     def advance(self, steps: int) -> Arrays:
         """Take more steps, and return each logged scalar as a NumPy array with one entry a step."""
 
+    def load(self, job: Job) -> None:
+        """Keep the state, and count from step 0 again, on the data of a job of the same `form`."""
+
     def assign(self, state: Arrays) -> None:
-        """Replace some of the state, with arrays of the same shapes and dtypes."""
+        """Replace some of the state, with copies of arrays of the same shapes and dtypes."""
+
+    def peek(self, name: str) -> Array:
+        """Part of the state, uncopied. Only read it, and only until the run is next used."""
+
+    def join(self, other: "Run") -> None:
+        """If it can, use the memory of a run with an equal state, from now on, as its own.
+
+        Then to `assign` to one run what is peeked at in the other costs nothing.
+        """
+
+    def span(self, names: Collection[str]) -> Array | None:
+        """One vector of host memory with these and their padding, if nothing else lies between.
+
+        They must have one dtype. To write to it, or to what `peek` gives of it, is to assign.
+        """
 
     def state(self, names: Iterable[str] | None = None) -> Arrays:
         """The current state, or some of it, in arrays that the run will not touch again."""

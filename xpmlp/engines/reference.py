@@ -1,14 +1,14 @@
 """The reference engine: call the program on real arrays, once a batch."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from xpmlp.arrays import Array, Arrays
 from xpmlp.backend import Backend, to_numpy
-from xpmlp.engines.interface import Job
+from xpmlp.engines.interface import Job, Run
 from xpmlp.sparse import Sparse
 
 STEPS_BETWEEN_FLUSHES = 64
@@ -63,8 +63,24 @@ class ReferenceRun:
             stack = self._backend.xp.stack
             return {name: to_numpy(stack([log[name] for log in logs])) for name in logs[0]}
 
+    def load(self, job: Job) -> None:
+        self._job.check_can_load(job)
+        self._job, self._progress = job, (0, self._progress[1])
+        self._results.clear()
+
     def assign(self, state: Arrays) -> None:
-        self._progress = self.steps, {**self._progress[1], **state}
+        with self._backend.active():
+            copies = {name: self._backend.xp.asarray(x, copy=True) for name, x in state.items()}
+        self._progress = self.steps, {**self._progress[1], **copies}
+
+    def peek(self, name: str) -> Array:
+        return self._progress[1][name]
+
+    def join(self, other: Run) -> None:
+        pass
+
+    def span(self, names: Collection[str]) -> None:
+        return None
 
     def state(self, names: Iterable[str] | None = None) -> Arrays:
         state, copy = self._progress[1], self._backend.xp.asarray

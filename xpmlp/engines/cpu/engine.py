@@ -1,6 +1,6 @@
 """Running a compiled program: its arrays on the way in and out."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,7 @@ from xpmlp.engines.cpu.tape import Slot
 from xpmlp.engines.cpu.target import Target
 from xpmlp.engines.cpu.threads import Team
 from xpmlp.engines.cpu.workspace import Workspace, address
-from xpmlp.engines.interface import Job
+from xpmlp.engines.interface import Job, Run
 from xpmlp.engines.signature import arrays_of, dtype_for_kernels, graph_of, outputs
 
 MOST_BYTES_SPARED = 2**19
@@ -31,6 +31,9 @@ class CpuEngine:
 
 
 class CpuRun:
+    _host: "CpuRun | None" = None
+    """The run whose arena this one has joined."""
+
     def __init__(self, job: Job, built: Build) -> None:
         try:
             space: Workspace = built.spares.pop()
@@ -39,17 +42,16 @@ class CpuRun:
         self._built, self._space = built, space
         self._team = Team(built, space)
         self._arrays: dict[str, Array] = {}  # Those whose addresses the frames hold.
-        self._results = outputs(built.stores, "rows", job.n_rows, np.empty)
-        self._point_at(self._results)
-        self._point_at({name: _readable(array) for name, array in arrays_of(job).items()})
-        space.frames[:, Slot.LAST_DATA_ROW] = job.n_rows - 1
-        space.control[Control.N_ROWS] = job.n_rows
         space.control[Control.BATCH_SIZE] = job.batch_size
-        space.control[Control.STEPS_DONE] = 0
+        self._read_from(job)
         self.assign(job.state)
 
     def __del__(self) -> None:
-        if hasattr(self, "_space") and self._space.memory.size <= MOST_BYTES_SPARED:
+        if (
+            hasattr(self, "_space")
+            and not self._host
+            and self._space.memory.size <= MOST_BYTES_SPARED
+        ):
             self._built.spares.append(self._space)
 
     @property
@@ -62,9 +64,36 @@ class CpuRun:
         self._team.advance(steps)
         return logs
 
+    def load(self, job: Job) -> None:
+        self._job.check_can_load(job)
+        self._read_from(job)
+
     def assign(self, state: Arrays) -> None:
         for name, array in state.items():
             self._space.state[name][...] = array
+
+    def peek(self, name: str) -> Array:
+        return self._space.state[name]
+
+    def join(self, other: Run) -> None:
+        """The rest of the arena matters only within a step, so two runs can take turns in it."""
+        if not isinstance(other, CpuRun) or other._host is not None:
+            return
+        mine, theirs, space = self._built.layout, other._built.layout, self._space
+        alike = all(mine.named[name] == theirs.named.get(name) for name in space.state)
+        if alike and mine.arena_bytes <= theirs.arena_bytes:
+            self._host = other
+            space.frames[:, Slot.ARENA] = other._space.frames[0, Slot.ARENA]
+            space.state = {name: other._space.state[name] for name in space.state}
+
+    def span(self, names: Collection[str]) -> Array | None:
+        state, memory = self._space.state, (self._host or self)._space.memory
+        bounds = {name: np.lib.array_utils.byte_bounds(x) for name, x in state.items()}
+        low, high = min(bounds[name][0] for name in names), max(bounds[name][1] for name in names)
+        if any(low <= start < high for name, (start, _) in bounds.items() if name not in names):
+            return None
+        [dtype] = {state[name].dtype for name in names}
+        return memory[low - address(memory) : high - address(memory)].view(dtype)
 
     def state(self, names: Iterable[str] | None = None) -> Arrays:
         packed = self._space.state
@@ -77,6 +106,15 @@ class CpuRun:
         built = self._built
         sources = (f"; {type(k).__name__}\n{k.write(built.target).source()}" for k in built.kernels)
         return [describe(built.plan), "\n\n".join(sources)]
+
+    def _read_from(self, job: Job) -> None:
+        self._job, space = job, self._space
+        self._results = outputs(self._built.stores, "rows", job.n_rows, np.empty)
+        self._point_at(self._results)
+        self._point_at({name: _readable(array) for name, array in arrays_of(job).items()})
+        space.frames[:, Slot.LAST_DATA_ROW] = job.n_rows - 1
+        space.control[Control.N_ROWS] = job.n_rows
+        space.control[Control.STEPS_DONE] = 0
 
     def _point_at(self, arrays: Arrays) -> None:
         self._arrays |= arrays

@@ -3,7 +3,7 @@
 All work goes to CuPy's current stream, and the host waits for it only at the end of `advance`.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -19,7 +19,7 @@ from xpmlp.engines.cuda.build import Build, build
 from xpmlp.engines.cuda.layout import LOG_LENGTH
 from xpmlp.engines.cuda.source import Launch
 from xpmlp.engines.cuda.tiling import THREADS
-from xpmlp.engines.interface import Job
+from xpmlp.engines.interface import Job, Run
 from xpmlp.engines.signature import arrays_of, dtype_for_kernels, graph_of, outputs
 
 OPTIONS = ("--std=c++17",)
@@ -35,33 +35,25 @@ class CudaEngine:
     def start(self, job: Job) -> "CudaRun":
         cupy = self.cupy
         with self.backend.active():
-            arrays = {name: self.backend.asarray(x) for name, x in arrays_of(job).items()}
-            data = {
-                k: cupy.ascontiguousarray(x, dtype_for_kernels(x.dtype)) for k, x in arrays.items()
-            }
             limit = _shared_limit(cupy, cupy.cuda.Device().id)
             built = build(graph_of(job), job.batch_size, self.precision, limit)
-            return CudaRun(self, job, data, built)
+            return CudaRun(self, job, built)
 
 
 class CudaRun:
-    def __init__(self, engine: CudaEngine, job: Job, data: Arrays, built: Build) -> None:
+    def __init__(self, engine: CudaEngine, job: Job, built: Build) -> None:
         cupy = self._cupy = engine.cupy
-        self._active = engine.backend.active
-        self._job, self._built, self._card = job, built, cupy.cuda.Device().id
+        self._backend, self._active = engine.backend, engine.backend.active
+        self._built, self._card = built, cupy.cuda.Device().id
         launches = tuple(x for x in built.source.sequence if isinstance(x, Launch))
         self._kernels = _kernels(cupy, self._card, built.source.text, launches)
 
         # A graph keeps only addresses, so all that it touches is allocated now and held here.
         self._arena = cupy.empty(built.layout.arena_bytes, "uint8")
         self._logs = outputs(built.stores, "log", LOG_LENGTH, cupy.empty)
-        self._results = outputs(built.stores, "rows", job.n_rows, cupy.empty)
         needs_library = len(launches) < len(built.source.sequence)
         self._workspace = cupy.empty(cublaslt.WORKSPACE_BYTES * needs_library, "uint8")
-        arrays = {**data, **self._logs, **self._results}
-        sizes = np.int64(job.n_rows), np.int64(job.batch_size)
-        self._arguments = self._arena, *(arrays[name] for name in built.layout.outside), *sizes
-        self._graphs: dict[tuple[int, int], Any] = {}
+        self._read_from(job)
 
         self._arena[: built.layout.header.size].set(built.layout.header)
         self.assign(job.state)
@@ -83,10 +75,26 @@ class CudaRun:
                 parts.append({name: log.get()[places] for name, log in self._logs.items()})
         return {name: np.concatenate([part[name] for part in parts]) for name in self._logs}
 
+    def load(self, job: Job) -> None:
+        self._job.check_can_load(job)
+        with self._active():
+            self._arena[:8].set(np.zeros(8, np.uint8))
+            self._read_from(job)
+
     def assign(self, state: Arrays) -> None:
         with self._active():
             for name, array in state.items():
                 self._packed(name)[...] = array
+
+    def peek(self, name: str) -> Array:
+        with self._active():
+            return self._packed(name)
+
+    def join(self, other: Run) -> None:
+        pass
+
+    def span(self, names: Collection[str]) -> None:
+        return None
 
     def state(self, names: Iterable[str] | None = None) -> Arrays:
         names = self._job.state if names is None else names
@@ -98,6 +106,17 @@ class CudaRun:
 
     def explain(self) -> list[str]:
         return [describe(self._built.plan), self._built.source.text]
+
+    def _read_from(self, job: Job) -> None:
+        """Graphs hold the addresses of the data before, so they go with it."""
+        cupy, built = self._cupy, self._built
+        data = {name: self._backend.asarray(x) for name, x in arrays_of(job).items()}
+        data = {k: cupy.ascontiguousarray(x, dtype_for_kernels(x.dtype)) for k, x in data.items()}
+        self._job, self._results = job, outputs(built.stores, "rows", job.n_rows, cupy.empty)
+        arrays = {**data, **self._logs, **self._results}
+        sizes = np.int64(job.n_rows), np.int64(job.batch_size)
+        self._arguments = self._arena, *(arrays[name] for name in built.layout.outside), *sizes
+        self._graphs: dict[tuple[int, int], Any] = {}
 
     def _enqueue(self, start: int, stop: int) -> None:
         if self._built.resident:
