@@ -21,6 +21,7 @@ from tests.engines.test_cpu_programs import (  # noqa: F401
 )
 from tests.engines.test_cpu_sparse import thinned, with_sparse_input
 from tests.helpers import assert_same_bits, classifier, parameters, problem, relative_error
+from tests.training.streams import assert_same_fit, cut, network
 from tests.training.test_session import assert_follows_a_plain_loop
 from xpmlp import MLP, SGD, Adam, RMSprop
 from xpmlp.backend import NUMPY
@@ -195,6 +196,16 @@ def test_given_orders_weight_sums_and_a_new_rate_follow_a_plain_loop(builds, mon
     monkeypatch.setattr(build, "is_small", lambda *_: resident)
     assert_follows_a_plain_loop(Launcher(NUMPY, "compiled"))
     assert builds[0].resident == resident
+
+
+@pytest.mark.parametrize("resident", [True, False])
+def test_a_run_moves_from_chunk_to_chunk_and_replays_no_stale_graph(builds, monkeypatch, resident):
+    monkeypatch.setattr(build, "is_small", lambda *_: resident)
+    chunks, options = cut([16, 16, 5], *problem(rows=50)), {"epochs": 2, "batch_size": 4}
+    net, reference = network(engine="compiled"), network()
+
+    assert_same_fit(net, net.fit(chunks, **options), reference, reference.fit(chunks, **options))
+    assert [built.resident for built in builds] == [resident]
 
 
 def test_a_thread_that_takes_several_cells_at_once_takes_each_once(builds):

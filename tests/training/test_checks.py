@@ -9,7 +9,7 @@ import pytest
 
 from tests.helpers import assert_same_bits, classifier, parameters, problem, regressor
 from xpmlp import MLP, SGD
-from xpmlp.training import checks
+from xpmlp.training import ranges
 
 X, LABELS = problem()
 ONES = np.ones(22)
@@ -136,7 +136,7 @@ def test_complex_arrays_of_the_backend_are_refused(backend):
 
 @pytest.mark.parametrize("cells", [1, 12])
 def test_a_scan_in_pieces_finds_a_bad_value_in_any_row(cells, backend, monkeypatch):
-    monkeypatch.setattr(checks, "CELLS_PER_SCAN", cells)
+    monkeypatch.setattr(ranges, "CELLS_PER_SCAN", cells)
     net = classifier(backend=backend)
     for row in range(7):
         with pytest.raises(ValueError, match=re.escape(f"x[{row}, 3] is nan")):

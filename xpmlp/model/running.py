@@ -3,12 +3,13 @@
 import numpy as np
 
 from xpmlp.arrays import Array
-from xpmlp.backend import Backend, library_of
+from xpmlp.backend import NUMPY, Backend, library_of
 from xpmlp.maths import settings
 from xpmlp.maths.activations import Sigmoid, Softmax
 from xpmlp.maths.optimizers import Adam, Optimizer
 from xpmlp.model.core import Core
 from xpmlp.training import checks
+from xpmlp.training.data import needs_windows, predict_by_windows
 from xpmlp.training.options import check_optimizer
 from xpmlp.training.predict import hidden_activations, input_gradients, predict
 from xpmlp.training.session import Descent, Session
@@ -17,7 +18,10 @@ from xpmlp.training.sparse import dense_only
 
 class Running(Core):
     def predict(self, x: Array) -> Array:
-        """The last layer's output, of shape (rows, outputs), as the kind of array that `x` is."""
+        """The last layer's output, of shape (rows, outputs), as the kind of array that `x` is.
+
+        Like `fit`, it reads a large memory map by windows, and takes chunks: of `x`, or `(x, y)`.
+        """
         return library_of(x).asarray(self._predict(x)[0])
 
     def classify(self, x: Array) -> Array:
@@ -87,5 +91,7 @@ class Running(Core):
     def _predict(self, x: Array) -> tuple[Array, Backend]:
         launcher = self._launcher(x)
         backend = launcher.backend
+        if needs_windows(x, backend):
+            return predict_by_windows(self._network, self._values(backend), x, launcher), NUMPY
         x = checks.inputs(self._network, backend, x)
         return predict(self._network, self._values(backend), x, launcher), backend

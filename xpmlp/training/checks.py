@@ -1,7 +1,6 @@
 """Checks on arrays that come from users. Each returns its array ready for the equations."""
 
 import math
-import reprlib
 
 import numpy as np
 
@@ -12,11 +11,11 @@ from xpmlp.maths.losses import CrossEntropy
 from xpmlp.maths.network import Network
 from xpmlp.sparse import Sparse
 from xpmlp.training.inspection import Cache
+from xpmlp.training.ranges import check_range, first_bad
 from xpmlp.training.sparse import is_sparse, sparse_inputs
-from xpmlp.training.weighting import ClassWeight, mean_of_one, weigh_classes
+from xpmlp.training.weighting import ClassWeight, check_any_weight, mean_of_one, weigh_classes
 
 ORDINARY = frozenset(map(np.dtype, ("float32", "float64", "int32", "int64", "uint8", "bool")))
-CELLS_PER_SCAN = 2**17  # Few enough that the second look at them finds them in the cache.
 
 
 def dataset(
@@ -54,6 +53,13 @@ def contiguous(data: Arrays) -> Arrays:
 
 def inputs(network: Network, backend: Backend, x: Array, name: str = "x") -> Array:
     x = sparse_inputs(network, name, x) if is_sparse(x) else numeric(name, x, backend)
+    check_features(network, name, x)
+    if not isinstance(x, Sparse):
+        check_finite(name, x, network.dtype, backend)
+    return x
+
+
+def check_features(network: Network, name: str, x: Array) -> None:
     if x.ndim != 2:
         raise ValueError(
             f"{name} has shape {tuple(x.shape)}, but must be (rows, {network.n_inputs}). "
@@ -64,23 +70,6 @@ def inputs(network: Network, backend: Backend, x: Array, name: str = "x") -> Arr
             f"{name} has {x.shape[1]} features, but this network takes {network.n_inputs}. "
             "Pass one row per sample, with the columns that the network was built for."
         )
-    if not isinstance(x, Sparse):
-        check_finite(name, x, network.dtype, backend)
-    return x
-
-
-def validation_set(
-    network: Network, backend: Backend, parts: tuple[Array, ...] | None
-) -> Arrays | None:
-    if parts is None:
-        return None
-    if not isinstance(parts, tuple | list) or len(parts) not in (2, 3):
-        raise ValueError(
-            f"validation_data={reprlib.repr(parts)} is not valid. "
-            "Pass (x, y) or (x, y, sample_weight)."
-        )
-    x, y, weights, *_ = *parts, None
-    return dataset(network, backend, x, y, weights, prefix="validation_data's ")
 
 
 def check_type(name: str, value: object, kind: type, source: str) -> None:
@@ -171,7 +160,7 @@ def check_finite(name: str, array: Array, dtype: str, backend: Backend) -> None:
         cure = (
             f"Values must be finite and fit in {dtype}: fill in, rescale or drop NaN and infinity."
         )
-        _check_range(name, array, -largest, largest, cure, backend)
+        check_range(name, array, -largest, largest, cure, backend)
 
 
 def check_unmasked(name: str, value: Array) -> None:
@@ -221,72 +210,53 @@ def targets(network: Network, backend: Backend, y: Array, name: str, n_rows: int
     low, high = network.loss.targets
     if (low, high) != (-math.inf, math.inf):
         cure = f"{type(network.loss).__name__} needs targets from {low:g} to {high:g}."
-        _check_range(name, y, low, high, cure, backend)
+        check_range(name, y, low, high, cure, backend)
     if isinstance(network.loss, CrossEntropy):
         with backend.active():
             sums = backend.xp.sum(backend.asarray(y, network.dtype), axis=1)
         cure = "Each row of targets must sum to 1. For several labels a row, end in sigmoid."
-        _check_range(f"{name}.sum(axis=1)", sums, 1 - 1e-3, 1 + 1e-3, cure, backend)
+        check_range(f"{name}.sum(axis=1)", sums, 1 - 1e-3, 1 + 1e-3, cure, backend)
     return y
 
 
 def _labels(name: str, y: Array, n_classes: int, backend: Backend) -> Array:
     cure = f"With {n_classes} outputs, labels must be integers from 0 to {n_classes - 1}."
-    _check_range(name, y, 0, n_classes - 1, cure, backend)
+    check_range(name, y, 0, n_classes - 1, cure, backend)
     labels = backend.asarray(y, "int32")
     if backend.xp.isdtype(y.dtype, "real floating"):
         with backend.active():
             whole = bool(backend.xp.all(backend.xp.floor(y) == y))
         if not whole:
-            raise _bad_value(name, to_numpy(y), to_numpy(y) != to_numpy(labels), 0, cure)
+            raise first_bad(name, to_numpy(y), to_numpy(y) != to_numpy(labels), 0, cure)
     return labels
 
 
 def sample_weights(backend: Backend, s: Array, name: str, n_rows: int) -> Array:
-    """As a column of float64."""
+    s = some_weights(backend, s, name, n_rows)
+    with backend.active():
+        check_any_weight(name, float(backend.xp.max(s)))
+    return s
+
+
+def some_weights(backend: Backend, s: Array, name: str, n_rows: int) -> Array:
+    """As a column of float64. Being only some of the weights, they may all be 0."""
     s = backend.asarray(_matrix(name, s, n_rows, backend), "float64")
     if s.shape[1] != 1:
         raise ValueError(f"{name} has shape {tuple(s.shape)}. Pass one weight per row.")
     largest = float(np.finfo(np.float64).max)
-    _check_range(name, s, 0, largest, "Weights must be finite and not negative.", backend)
-    with backend.active():
-        if not float(backend.xp.max(s)):
-            raise ValueError(f"{name} is 0 for every row. Give some row a weight above zero.")
+    check_range(name, s, 0, largest, "Weights must be finite and not negative.", backend)
     return s
 
 
 def _matrix(name: str, value: Array, n_rows: int, backend: Backend) -> Array:
     """Shape (n,) means (n, 1), so that it can never broadcast along a row."""
-    array = numeric(name, value, backend)
+    return as_rows(name, numeric(name, value, backend), n_rows)
+
+
+def as_rows(name: str, array: Array, n_rows: int) -> Array:
     if array.ndim not in (1, 2) or array.shape[0] != n_rows:
         raise ValueError(
             f"{name} has shape {tuple(array.shape)}, but there are {n_rows} rows of inputs. "
             f"Pass one entry or one row for each."
         )
     return array[:, None] if array.ndim == 1 else array
-
-
-def _check_range(
-    name: str, array: Array, low: float, high: float, cure: str, backend: Backend
-) -> None:
-    """NaN is in no range. The array is scanned in pieces, and nothing of its size is made."""
-    xp, n_rows = backend.xp, array.shape[0]
-    stride = n_rows if backend.on_gpu else CELLS_PER_SCAN // max(math.prod(array.shape[1:]), 1)
-    with backend.active():
-        for start in range(0, n_rows, stride or 1):
-            piece = array[start : min(start + (stride or 1), n_rows), ...]
-            if piece.dtype == xp.bool:
-                piece = xp.astype(piece, xp.uint8)
-            if (
-                math.prod(piece.shape)
-                and not low <= float(xp.min(piece)) <= float(xp.max(piece)) <= high
-            ):
-                values = to_numpy(piece)
-                wide = values.astype(np.float64)
-                raise _bad_value(name, values, ~((low <= wide) & (wide <= high)), start, cure)
-
-
-def _bad_value(name: str, values: Array, bad: Array, first_row: int, cure: str) -> ValueError:
-    row, *rest = where = np.argwhere(bad)[0].tolist()
-    index = [row + first_row, *(rest if values.shape[1:] != (1,) else [])]
-    return ValueError(f"{name}{index} is {values[tuple(where)]}. {cure}")

@@ -10,7 +10,7 @@ from xpmlp.interrupts import interrupts_held
 from xpmlp.training.history import History
 from xpmlp.training.patience import Patience
 from xpmlp.training.progress import progress_bar
-from xpmlp.training.session import Session
+from xpmlp.training.session import BaseSession
 from xpmlp.training.state import DivergenceError, Memory
 
 
@@ -38,7 +38,7 @@ class Watchers:
 
 
 def fit(
-    session: Session,
+    session: BaseSession,
     course: Course,
     epochs: int,
     watchers: Watchers,
@@ -76,7 +76,7 @@ class _Recorder:
     """Copies each epoch that the session completes into the history."""
 
     def __init__(
-        self, session: Session, course: Course, show: Callable[[float, float], None]
+        self, session: BaseSession, course: Course, show: Callable[[float, float], None]
     ) -> None:
         self._session, self._history, self._show = session, course.history, show
         self._earlier = course.epochs
@@ -92,11 +92,12 @@ class _Recorder:
             history.learning_rate += session.descent.learning_rates(new)
             history.accuracy += session.logs["accuracy"][new.start :]
             history.loss += session.losses[new.start :]
+            history.engine = session.engine
             self.restart()
         self._show(self._earlier + done, loss)
 
 
-def _end_epoch(session: Session, course: Course, watchers: Watchers) -> None:
+def _end_epoch(session: BaseSession, course: Course, watchers: Watchers) -> None:
     history, patience = course.history, course.patience
     if session.descent.diagnostics:
         norms, dead = session.diagnose()

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from xpmlp.arrays import Arrays
 from xpmlp.backend import Backend
 from xpmlp.engines import ENGINES, PRECISIONS, Launcher
 from xpmlp.maths import settings
@@ -39,7 +38,7 @@ def check_schedule(schedule: str | Schedule | None) -> Schedule | None:
     return None if schedule is None else settings.formula("schedule", schedule, Schedule, SCHEDULES)
 
 
-def check_patience(patience: int | None, validation: Arrays | None) -> Patience | None:
+def check_patience(patience: int | None, validation: object) -> Patience | None:
     if patience is None:
         return None
     if validation is None:

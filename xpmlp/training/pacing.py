@@ -20,6 +20,11 @@ class Pacer:
         self._stride = 1
         self._so_far: dict[str, float] = {}
 
+    def load(self, job: Job) -> None:
+        """Move the run to other rows, between sweeps. The pace is kept."""
+        self._run.load(job)
+        self._job = job
+
     def advance(self, sweeps: int) -> Iterator[Arrays]:
         """Go on until `sweeps` sweeps are complete, yielding the logs of each call."""
         while left := sweeps * self._job.steps_per_sweep - self._run.steps:

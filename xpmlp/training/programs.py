@@ -101,20 +101,32 @@ class Train:
     diagnostics: bool = False
 
     def __call__(self, values: Arrays, batch: Batch, *, xp: Namespace) -> Arrays:
-        context = Context(xp, values, training=True, positions=batch.positions)
+        gradients, outputs = self.measure(values, batch, xp)
+        return {**self.update(values, gradients, xp), **outputs}
+
+    def measure(self, values: Arrays, batch: Batch, xp: Namespace) -> tuple[Arrays, Arrays]:
+        """The half that reads rows: the gradients, and then the logs and running statistics."""
+        # If the data is only part of an epoch, "first" is the place in that of its first row.
+        positions = batch.positions + values["first"] if "first" in values else batch.positions
+        context = Context(xp, values, training=True, positions=positions)
         x, y, s = self._read(values, batch, xp)
         loss, kept, dz, back = _backprop(self.network, x, y, s, context=context)
-        parameters, clock = self._paced(values, xp)
-        moved = descend(self.optimizer, parameters, values, back.gradients, xp=xp)
 
-        outputs = {**moved, **kept.state, **clock, "loss": loss}
+        outputs = {**kept.state, "loss": loss}
         if self.accuracy:
             outputs["accuracy"] = accuracy(self.network, kept.y, y, s, xp=xp)
         if self.diagnostics:
             for i, slopes in enumerate(slopes_at_z(back, dz)):
-                dw, reached = back.gradients[self.network.weights[i].name], values[f"reached[{i}]"]
-                outputs[f"norm[{i}]"] = xp.sqrt(xp.sum(dw * dw))
+                reached = values[f"reached[{i}]"]
                 outputs[f"reached[{i}]"] = xp.maximum(reached, xp.max(xp.abs(slopes), axis=0))
+        return back.gradients, outputs
+
+    def update(self, values: Arrays, gradients: Arrays, xp: Namespace) -> Arrays:
+        parameters, clock = self._paced(values, xp)
+        outputs = {**descend(self.optimizer, parameters, values, gradients, xp=xp), **clock}
+        if self.diagnostics:
+            for i, dw in enumerate(gradients[w.name] for w in self.network.weights):
+                outputs[f"norm[{i}]"] = xp.sqrt(xp.sum(dw * dw))
         return outputs
 
     def _paced(self, values: Arrays, xp: Namespace) -> tuple[tuple[Parameter, ...], Arrays]:
@@ -141,6 +153,49 @@ class Train:
             epoch = values["epoch"] + batch.sweep
             rows = shuffled(batch.positions, self.order, values["seed"], epoch, xp=xp)
         return [take_rows(values[name], rows, xp=xp) if name in values else None for name in DATA]
+
+
+@dataclass(frozen=True)
+class Contribute:
+    """`Train.measure` on one rank's "share" of a batch, scaled so that the ranks' results add up.
+
+    Each gradient goes in the state named "d" + its parameter's name. So does the change in a
+    running statistic.
+    """
+
+    train: Train
+
+    def __call__(self, values: Arrays, batch: Batch, *, xp: Namespace) -> Arrays:
+        gradients, outputs = self.train.measure(values, batch, xp)
+        untrained = _untrained(self.train.network)
+        changes = {name: outputs.get(name, values[name]) - values[name] for name in untrained}
+        terms = {f"d{name}": x for name, x in {**gradients, **changes}.items()}
+        scaled = {name: values["share"] * x for name, x in terms.items() if name in values}
+        return scaled | {name: x for name, x in outputs.items() if name not in untrained}
+
+
+@dataclass(frozen=True)
+class Update:
+    """`Train.update`, from the sums of what `Contribute` gave. It reads no rows."""
+
+    train: Train
+
+    def __call__(self, values: Arrays, batch: Batch, *, xp: Namespace) -> Arrays:
+        sums = {p.name: values[f"d{p.name}"] for p in summed(self.train)}
+        changed = {name: values[name] + sums[name] for name in _untrained(self.train.network)}
+        return {**self.train.update(values, sums, xp), **changed}
+
+
+def summed(train: Train) -> list[Parameter]:
+    """The parameters that have a term in the sum over the ranks."""
+    network = train.network
+    return [
+        p for p in network.parameters if train.diagnostics or not p.frozen or p in network.others
+    ]
+
+
+def _untrained(network: Network) -> list[str]:
+    return [p.name for p in network.others if p.frozen]
 
 
 def _in_order(values: Arrays, batch: Batch) -> list[Array]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from xpmlp.maths.network import Network
 from xpmlp.sparse import SciPySparse
+from xpmlp.training.ranges import BadValue
 
 MOST_COLUMNS = 2**31 - 1
 
@@ -54,10 +55,11 @@ def sparse_inputs(network: Network, name: str, matrix: Any) -> SciPySparse:
     if not np.isfinite(values).all():
         entry = np.argmin(np.isfinite(values))
         row = np.searchsorted(matrix.indptr, entry, side="right") - 1
-        raise ValueError(
-            f"{name}[{row}, {matrix.indices[entry]}] is {matrix.data[entry]}. Every value must fit "
-            f"in {network.dtype}, with no NaN or infinity: fill in, rescale or drop it."
+        cure = (
+            f"Every value must fit in {network.dtype}, with no NaN or infinity: "
+            "fill in, rescale or drop it."
         )
+        raise BadValue(name, [int(row), int(matrix.indices[entry])], matrix.data[entry], cure)
     return SciPySparse(type(matrix)((values, matrix.indices, matrix.indptr), matrix.shape))
 
 
