@@ -34,12 +34,12 @@ IN_TURN = {"epochs": 2, "batch_size": 8, "shuffle": False}
 def small_windows(monkeypatch):
     """Of about 40 rows of `problem()`."""
     monkeypatch.setattr(windows, "WINDOW_BYTES", 2000)
-    monkeypatch.setattr(windows, "BLOCKS", 8)
+    monkeypatch.setattr(windows, "BLOCKS", 12)
 
 
 @given(st.integers(1, 3000), st.integers(1, 300), st.integers(1, 40), st.booleans())
 def test_every_row_is_in_one_window_and_no_window_is_large(n_rows, room, blocks, shuffled):
-    with patch.multiple(windows, WINDOW_BYTES=8 * room, BLOCKS=blocks):
+    with patch.multiple(windows, WINDOW_BYTES=8 * room, BLOCKS=blocks, BLOCKS_A_CLASS=0):
         rng = np.random.default_rng(0) if shuffled else None
         found = list(windows.windows_of({"x": np.empty((n_rows, 1))}, rng))
 
@@ -127,7 +127,7 @@ def test_a_file_sorted_by_class_trains_to_the_accuracy_of_shuffled_memory(monkey
     x, x_test = centres[y] + 1.3 * rng.normal(size=(2, len(y), 16))
     file = mapped(tmp_path / "x.npy", x)
     monkeypatch.setattr(windows, "WINDOW_BYTES", x.nbytes // 16)
-    monkeypatch.setattr(windows, "BLOCKS", 64)
+    monkeypatch.setattr(windows, "BLOCKS", 4)  # Far fewer than there are classes.
 
     def accuracy(rows, **options):
         net = MLP([16, 32, 20], loss="cross_entropy", seed=0, engine="reference")

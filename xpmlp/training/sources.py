@@ -11,6 +11,7 @@ import numpy as np
 
 from xpmlp.arrays import Array, Arrays
 from xpmlp.backend import NUMPY, Backend
+from xpmlp.maths.activations import Sigmoid, Softmax
 from xpmlp.maths.network import Network
 from xpmlp.sparse import Sparse
 from xpmlp.training import checks
@@ -50,9 +51,11 @@ class Source(ABC):
     ) -> Generator[Arrays, None, None]:
         """Of the arrays with these names, shuffled by `rng`. The next but one overwrites each."""
         buffers, first_row = cycle(self._buffers), 0
+        network = self.network
+        n_classes = network.n_outputs if isinstance(network.output, Softmax | Sigmoid) else 1
         for number, chunk in enumerate(self._chunks()):
             wanted = {name: x for name, x in chunk.items() if name in names}
-            for blocks in windows_of(wanted, rng):
+            for blocks in windows_of(wanted, rng, n_classes):
                 places = rng.permutation(sum(map(len, blocks))) if rng else None
                 gather = next(buffers).gather
                 window = {name: gather(name, x, blocks, places) for name, x in wanted.items()}

@@ -3,6 +3,7 @@
 import mmap
 from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -13,17 +14,20 @@ from xpmlp.sparse import Sparse
 
 WINDOW_BYTES = 2**27
 MOST_ROWS = 2**20  # Each narrow row costs more in indices and weights than in itself.
-BLOCKS = 512
-"""In a window. Each costs about 10 µs beside its copying, and more of them mix a file better."""
+BLOCKS, BLOCKS_A_CLASS = 512, 4
+"""The fewest in a window. Each costs up to 10 µs beside its copying, but mixes a file better."""
 LARGEST_FAULT = 2**21
 """Touching one page of a file may map all of the aligned stretch of this size that it is in."""
+LET_GO_AT_ONCE = 2**24
 SHARE_OF_GPU = 0.75
 
 
-def windows_of(data: Arrays, rng: np.random.Generator | None) -> Iterator[list[range]]:
+def windows_of(
+    data: Arrays, rng: np.random.Generator | None, n_classes: int = 1
+) -> Iterator[list[range]]:
     """The blocks of rows in each window. Without `rng` they are in turn.
 
-    With it, the rows are cut into `BLOCKS` stretches, and a window takes one block at random from
+    With it, the rows are cut into stretches, and a window takes one block at random from
     each. So even if the rows are sorted, every window has the same mix as the whole.
     """
     n_rows = next(iter(data.values())).shape[0]
@@ -32,7 +36,8 @@ def windows_of(data: Arrays, rng: np.random.Generator | None) -> Iterator[list[r
         yield from ([range(i, min(i + size, n_rows))] for i in range(0, n_rows, size))
         return
     n_windows = -(-n_rows // _rows_that_fit(data, WINDOW_BYTES))
-    n_blocks = 1 if n_windows == 1 else min(BLOCKS, n_rows // n_windows)
+    wanted = max(BLOCKS, BLOCKS_A_CLASS * n_classes)
+    n_blocks = 1 if n_windows == 1 else min(wanted, n_rows // n_windows)
     total, shifts = n_windows * n_blocks, rng.integers(n_windows, size=n_blocks)
     for turn in rng.permutation(n_windows):
         blocks = np.arange(n_blocks) * n_windows + (turn + shifts) % n_windows
@@ -61,10 +66,12 @@ class Buffers:
         window = self._empty(name, shape, source.dtype.newbyteorder("="))
         into, rows = _as_items(window, source)
         let_go, done = _pages_of(source), 0
-        for block in blocks:
-            part = slice(done, done := done + len(block))
-            into[part if places is None else places[part]] = rows[block.start : block.stop]
-            let_go(block)
+        stride = max(abs(source.strides[0]), shape[1] * source.itemsize)
+        for _, near in groupby(blocks, lambda block: block.start * stride // LET_GO_AT_ONCE):
+            for block in (group := list(near)):
+                part = slice(done, done := done + len(block))
+                into[part if places is None else places[part]] = rows[block.start : block.stop]
+            let_go(range(group[0].start, group[-1].stop))
         return window
 
     def _empty(self, name: str, shape: tuple[int, int], dtype: Any) -> Array:
