@@ -29,6 +29,35 @@ def test_train_says_how_it_read_the_file_and_how_good_the_model_is(command, made
     assert all(str(column) in out for column in model.columns_)
 
 
+def test_the_columns_are_told_before_training_begins(command, made, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(xpmlp.TabularRegressor, "fit", interrupted)
+    assert "zone: category (3 levels)" in command(f"train {made}/homes.csv --target price", 130).out
+
+
+def test_a_footnote_gets_no_prediction(command, made):
+    Path("new.csv").write_text("zone,Area,sold\n7,50,2024-03-01\nSource: the land registry\n")
+    ran = command(f"predict {made}/kind new.csv")
+    assert predictions(ran).prediction.fillna("").tolist() == ["house", ""]
+    assert "'Source: the land registry'" in ran.err
+
+
+def test_booleans_may_come_back_as_ones_and_zeros(command, quick):
+    Path("pets.csv").write_text("barks,kind\n" + "TRUE,dog\nFALSE,cat\n" * 40)
+    command(f"train pets.csv --target kind -o m {quick}")
+    Path("new.csv").write_text("barks\n0\n1\n")
+    assert predictions(command("predict m new.csv")).prediction.tolist() == ["cat", "dog"]
+
+
+def test_amounts_stored_as_text_are_not_taken_for_classes(command, refused, homes, quick):
+    homes.astype({"price": str}).to_parquet("homes")
+    assert "Pass --task regression" in refused("train homes --target price", 2)
+    command(f"train homes --target price --task regression -o m {quick}")
+    assert xpmlp.load("m").score(homes, homes.price) > 0.9
+
+
 def test_a_model_that_was_not_named_never_replaces_another(command, made):
     Path("homes.safetensors").write_text("precious")
     command(f"train {made}/homes.csv --target kind --epochs 1 --members 1")
@@ -183,6 +212,8 @@ def test_info_lists_what_a_model_holds(command, made):
         ("train homes.csv --target kind -o nowhere/m", 1, "folder does not exist"),
         ("train homes.csv --target kind --plot loss.txt", 2, "must end in"),
         ("train homes.csv --target kind --backend tpu", 1, "--backend 'tpu' is unknown"),
+        ("train homes.csv --target kind --seed 5000000000", 2, "below 4294967296"),
+        ("train odd.csv --target a --ignore b", 1, "no column left"),
         ("train odd.csv --target a", 1, 'Pass --decimal "."'),
         ("train odd.csv --target a --decimal , -o m", 1, "only one class"),
         ("train gone.csv --target a -o m", 1, "gone.csv: No such file"),

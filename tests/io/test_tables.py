@@ -256,6 +256,44 @@ def test_a_row_of_totals_is_left_out_aloud(file):
         same(xpmlp.read_table(file(CLEAN + "Total,188.25,19930,,\n")))
 
 
+NOTES = [
+    "Source: land registry",
+    "Source: land registry, 2024",
+    "* Estimated,,,,",
+    "All the prices on this page include tax",
+    "Total,188.25,19930,,\n\nNote: rounded\n© 2024 The Registry",
+]
+
+
+@pytest.mark.parametrize("notes", NOTES)
+def test_notes_under_a_table_are_left_out_aloud(notes, file):
+    with pytest.warns(UserWarning, match="left out"):
+        same(xpmlp.read_table(file(f"{CLEAN}{notes}\n")))
+
+
+@pytest.mark.parametrize(("above", "last"), [("Ayr", "Newcastle upon Tyne"), ("* a", "* b")])
+def test_a_last_row_with_one_value_is_no_note(above, last, file):
+    frame = xpmlp.read_table(file(f"town,area\n{above},1\n{last},\n"))
+    assert frame.town.tolist() == [above, last]
+
+
+@pytest.mark.parametrize("n_rows", [198, 199, 200])
+def test_a_footer_is_found_wherever_the_chunks_end_and_only_at_the_end(n_rows, file, monkeypatch):
+    monkeypatch.setattr(table, "CELLS_IN_A_CHUNK", 200)
+    text = "a,b\n" + "x,1\n" * 99 + "sum,1\n" + "x,1\n" * (n_rows - 100) + "Total,9\nNote: none\n"
+    with pytest.warns(UserWarning, match="'Total'|'Note: none'"):
+        chunks = list(Table(file(text), Form()).chunks([("b", "number")]))
+    assert np.concat([empty for _, empty in chunks]).tolist() == [False] * n_rows + [True] * 2
+
+
+@pytest.mark.parametrize("pattern", ["name {}", "{:x}f", "{:07}"])
+def test_a_long_column_of_names_is_tidied_as_a_short_one_is(pattern, file):
+    names = [pattern.format(i) for i in range(1500)]
+    text = "".join(f"{name},1\n" for name in [*names, "3.0", "Zoe\u0308 ", "Köln", "NA"])
+    found = xpmlp.read_table(file(f"a,b\n{text}")).a.fillna("none").tolist()
+    assert found == [*names, "3", "Zoë", "Köln", "none"]
+
+
 def test_a_long_row_is_refused_at_the_start_of_a_chunk_too(file, monkeypatch):
     monkeypatch.setattr(table, "CELLS_IN_A_CHUNK", 200)
     with pytest.raises(ValueError, match="line 12002 has 3 cells"):

@@ -6,6 +6,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -39,6 +40,7 @@ def first_variable(values):
         pd.Series(pd.to_timedelta([1, None, 3, 1], "s")),
         pd.Series([" 1", "?", "3.0", "1e0"]),
         pl.Series([1, None, 3, 1]),
+        pl.Series([1, None, 3, 1], dtype=pl.Int128),
         pl.Series([Decimal(1), None, Decimal(3), Decimal(1)]),
         *([1, missing, 3.0, 1] for missing in (None, NAN, pd.NA, pd.NaT, "", "N/A")),
         [1, pd.NA, 3, 1],
@@ -82,7 +84,7 @@ def test_dates_give_the_moment_and_the_days_of_the_year_and_week(values):
     [
         (["b", "a", " a", "b", "a", "once"], ["a", "b"]),
         (["NA", "NA", "ZA", "ZA", None, NAN], ["NA", "ZA", None]),
-        (pd.Series([True, False, True, False]), ["False", "True"]),
+        (pd.Series([[1], [1], [2], [2]], dtype=pd.ArrowDtype(pa.list_(pa.int8()))), ["[1]", "[2]"]),
         ([True, 1, True, 1.0], ["1", "True"]),
         (pd.Series([7, 7, 9, 9], dtype="category"), ["7", "9"]),
         (pl.Series(["7", "7", "9", "9"], dtype=pl.Categorical), ["7", "9"]),
@@ -95,6 +97,14 @@ def test_dates_give_the_moment_and_the_days_of_the_year_and_week(values):
 def test_categories(values, levels):
     column, _ = learnt(values)
     assert (column.kind, column.levels) == ("category", levels)
+
+
+@pytest.mark.parametrize(
+    "later", [[True, False, None], [1, 0, NAN], ["TRUE", "false", "?"], ["1.0", "0", ""]]
+)
+def test_a_boolean_is_the_same_however_it_is_spelt(later):
+    column, _ = learnt(pd.Series([True, False] * 2))
+    np.testing.assert_array_equal(column.read(pd.Series(later))[0], [1, 0, NAN])
 
 
 def test_a_level_is_the_same_whatever_its_type():
@@ -112,8 +122,15 @@ def test_a_level_is_the_same_whatever_its_type():
         ("a", [3, None, 3], "a: number (1 missing)"),
         ("a", ["x", "y"], "a: ignored (no value is repeated, as in an identifier)"),
         ("a", ["x", "x", "y", None], "a: category (2 levels, 1 missing)"),
-        *((n, [4, 2], f"{n}: ignored (an identifier)") for n in ("ID", "userId", "Unnamed: 0")),
-        *((n, [4, 2], f"{n}: number") for n in ("paid", "year")),
+        *(
+            (n, [4, 2], f"{n}: ignored (an identifier)")
+            for n in ("ID", "userId", "Unnamed: 0", "index")
+        ),
+        *((n, [4, 2], f"{n}: number") for n in ("paid", "year", "uv_index")),
+        ("a", [True, True, False, None], "a: boolean (1 missing)"),
+        ("a", ["x", "x", None], "a: category (1 level, 1 missing)"),
+        ("a", [*range(20), "unknown", "?"], "a: number (2 missing, such as 'unknown')"),
+        ("a", [2, 3, 4, "more"] * 5, "a: category (4 levels)"),
         ("shop_id", [4, 4, 2], "shop_id: number"),
         ("price index", [4.5, 2.5], "price index: number"),
     ],
@@ -126,6 +143,8 @@ def test_a_column_says_how_it_is_read(name, values, line):
     ("known", "later", "message"),
     [
         ([1, 2], [1, "two"], "'c' holds 'two', but it held numbers"),
+        ([*range(20), "ask"], ["ask", "two"], "'c' holds 'two', but it held numbers"),
+        ([True, False] * 2, ["yes"], "'c' holds 'yes', but it held booleans"),
         ([1, 2], [1, np.inf], "'c' holds an infinity, first in row 1"),
         ([1, 2], ["-inf"], "'c' holds an infinity"),
         ([1, 2], [10**400], "'c' holds an infinity"),

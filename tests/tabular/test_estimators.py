@@ -6,6 +6,7 @@ import array_api_strict
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from sklearn.metrics import log_loss, r2_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -36,7 +37,7 @@ def test_defaults_learn_prices_and_classes():
     assert {column.name: column.kind for column in fitted.columns_} == {
         **dict.fromkeys(["house_id", "reference", "country", "remarks"], "ignored"),
         **{"area": "number", "rooms": "number", "sold": "date"},
-        **{"town": "category", "garden": "category"},
+        **{"town": "category", "garden": "boolean"},
     }
     labels = np.where(PRICE.median() < NEW_PRICE, "dear", "cheap")
     assert TabularClassifier().fit(X, bands(PRICE)).score(NEW, labels) > 0.95
@@ -91,6 +92,14 @@ def test_a_bad_table_is_named_and_the_model_is_kept(model, x, y, message):
 def test_a_missing_class_is_refused(missing):
     with pytest.raises(ValueError, match=r"y is missing .* first in row 1"):
         classifier().fit([[0], [1], [2]], ["a", missing, "b"])
+
+
+@pytest.mark.parametrize(
+    "convert", [pa.table, lambda x: pl.DataFrame(x).lazy(), dict], ids=["Arrow", "lazy", "dict"]
+)
+def test_a_table_that_would_lose_its_names_is_refused(convert):
+    with pytest.raises(TypeError, match="pandas or Polars DataFrame"):
+        regressor().fit(convert({"a": [1, 2], "b": [3, 5]}), [1, 2])
 
 
 def test_a_missing_column_is_named(model):
@@ -164,6 +173,27 @@ def test_rows_without_weight_count_for_nothing(model):
     wrong = NEW.assign(area=NEW.area * 1e9, town="Oban")
     x, y, s = pd.concat([X, wrong]), pd.concat([PRICE, -NEW_PRICE]), np.repeat([7, 0], [600, 200])
     np.testing.assert_array_equal(regressor().fit(x, y, s).predict(NEW), model.predict(NEW))
+
+
+@pytest.mark.parametrize("scale", [0.125, 4])
+def test_only_the_ratios_of_weights_matter_in_a_handful_of_rows(scale):
+    s = np.arange(12) % 2 + 1
+    fits = (regressor(engine="reference").fit(X[:12], PRICE[:12], w) for w in (s, scale * s))
+    np.testing.assert_array_equal(*(fitted.predict(NEW) for fitted in fits))
+
+
+def test_one_row_may_have_all_the_weight():
+    fitted = regressor(engine="reference").fit(X, PRICE, np.where(X.index, 1, 1e60))
+    assert fitted.predict(X[:1]) == pytest.approx(PRICE[0])
+
+
+def test_booleans_and_words_for_gaps_are_read_alike_after_saving(tmp_path):
+    x = X.assign(area=X.area.astype(str).mask(X.index % 50 == 0, "ask"))
+    fitted = regressor().fit(x, PRICE)
+    fitted.save(tmp_path / "model")
+    assert fitted.score(NEW, NEW_PRICE) > 0.9
+    found = xpmlp.load(tmp_path / "model").predict(x.astype({"garden": int}))
+    np.testing.assert_array_equal(found, fitted.predict(x))
 
 
 def test_weights_shift_the_answer():

@@ -49,6 +49,12 @@ def whole(least: int) -> Callable[[str], int]:
     return read
 
 
+def seed(text: str) -> int:
+    if (value := whole(0)(text)) >= 2**32:
+        raise ValueError(f"a whole number below {2**32}")
+    return value
+
+
 def number(wanted: str, holds: Callable[[float], bool]) -> Callable[[str], float]:
     def read(text: str) -> float:
         try:
@@ -112,7 +118,7 @@ FLAGS = (
     Option("batch_size", TRAIN, batch, "N", "rows in a step, or all"),
     Option("learning_rate", TRAIN, positive, "RATE", "by default one that suits the data"),
     Option("dropout", TRAIN, share, "SHARE", "of the hidden units"),
-    Option("seed", TRAIN, whole(0), "N", "for the weights and the held-out rows; by default 0"),
+    Option("seed", TRAIN, seed, "N", "for the weights and the held-out rows; by default 0"),
     Option("progress", TRAIN, bool, "", "show a bar; by default on a terminal"),
     Option("backend", ALL, str, "NAME", "auto, numpy, cupy or a card such as cupy:1"),
     Option("engine", ALL, choice("auto", "reference", "compiled"), "NAME", "auto, reference or compiled"),

@@ -49,9 +49,10 @@ def train(options: Namespace) -> Trained:
     fitted, watched, held = zip(np.split(x, ends), np.split(y[order], ends), strict=True)
     say(f"Read {counted(len(x), 'picture')} from {options.data}, {_how(model)}")
     say(*aligned([(str(label), f"{n:,}") for label, n in zip(classes, sizes, strict=True)]))
+    choosing = f" choosing the epoch with {len(watched[0]):,}," if len(watched[0]) else ""
     say(
-        f"Task: classification. Training on {len(fitted[0]):,}, choosing the epoch with "
-        f"{len(watched[0]):,}, and holding out {len(held[0]):,}."
+        f"Task: classification. Training on {len(fitted[0]):,},{choosing} "
+        f"and holding out {len(held[0]):,}."
     )
     history, interrupted = _fit(net, fitted, watched, options)
     losses = history.validation_loss

@@ -19,12 +19,14 @@ from xpmlp.io.tables import Form, Table
 from xpmlp.io.tables.cells import Series, kind_of
 
 MOST_NUMBERED_CLASSES = 20
-KINDS = {"number": "number", "date": "date", "category": "text"}
+KINDS = {"number": "number", "date": "date", "category": "text", "boolean": "text"}
 """How the reader reads each of the estimators' kinds of column."""
 
 
 def train(options: Namespace) -> Trained:
     extra("sklearn", "cli")
+    from xpmlp.estimators.tabular.columns import learn_column
+
     if options.hidden == ():
         raise UsageError("--hidden 0 is for pictures. For a table, pass widths such as 128,128.")
     named = [] if options.target is None else [options.target]
@@ -36,24 +38,17 @@ def train(options: Namespace) -> Trained:
     held = hold_out(groups, options.holdout, options.seed)
     task = "regression" if labels is None else f"classification, {groups.max() + 1} classes"
     say(f"Target: {target}. Task: {task}{' (--task changes it)' * (options.task is None)}.")
-    say(f"Training on {counted((~held).sum(), 'row')}, and holding out {held.sum():,}.")
 
-    model = (xpmlp.TabularRegressor if labels is None else xpmlp.TabularClassifier)(
-        hidden_layer_sizes=options.hidden,
-        epochs=options.epochs,
-        batch_size=len(y) if options.batch_size == "all" else options.batch_size,
-        learning_rate=options.learning_rate,
-        dropout=options.dropout,
-        n_members=options.members,
-        random_state=options.seed,
-        progress=options.progress,
-        backend=options.backend,
-        engine=options.engine,
-        n_threads=options.threads,
-    )
-    kinds = {name: kind_of(column) for name, column in x.items()}
+    kinds = {name: kind_of(dtype) for name, dtype in x.dtypes.items()}
     # The estimator would take text that is all digits for numbers.
     x = x.astype({name: "category" for name, kind in kinds.items() if kind == "text"})
+    # As `fit` is about to read them, said while there is still time to stop it.
+    once = np.ones((~held).sum())
+    say(*_account([learn_column(name, column, once) for name, column in x[~held].items()]))
+    say(f"Training on {counted(len(once), 'row')}, and holding out {held.sum():,}.")
+
+    kind = xpmlp.TabularRegressor if labels is None else xpmlp.TabularClassifier
+    model = kind(**_settings(options, len(y)))
     interrupted = _fit(model, x[~held], y[~held])
     model.notes_ = {"target": target, "names": table.names, "form": asdict(table.form)}
     model.notes_["kinds"] = kinds
@@ -61,8 +56,7 @@ def train(options: Namespace) -> Trained:
     def held_out() -> Batch:
         return Batch(_outputs(model, x[held]), y[held])
 
-    scored = held_out if held.any() else None
-    return Trained(model, model.history_, _account(model), scored, interrupted)
+    return Trained(model, model.history_, [], held_out if held.any() else None, interrupted)
 
 
 def batches(model: Any, options: Namespace, answers: bool) -> Iterator[Batch]:
@@ -100,11 +94,27 @@ def describe(model: Any) -> list[str]:
     lines = [f"Target: {model.notes_['target']}"] if "target" in model.notes_ else []
     if labels := classes(model):
         lines.append(f"Classes: {some(labels, 100)}")
-    return [*lines, *_account(model), *f"Settings: {model!r}".splitlines()]
+    return [*lines, *_account(model.columns_), *f"Settings: {model!r}".splitlines()]
 
 
-def _account(model: Any) -> list[str]:
-    return ["Columns:", *(f"  {column}" for column in model.columns_)]
+def _account(columns: list[Any]) -> list[str]:
+    return ["Columns:", *(f"  {column}" for column in columns)]
+
+
+def _settings(options: Namespace, n_rows: int) -> dict[str, Any]:
+    return {
+        "hidden_layer_sizes": options.hidden,
+        "epochs": options.epochs,
+        "batch_size": n_rows if options.batch_size == "all" else options.batch_size,
+        "learning_rate": options.learning_rate,
+        "dropout": options.dropout,
+        "n_members": options.members,
+        "random_state": options.seed,
+        "progress": options.progress,
+        "backend": options.backend,
+        "engine": options.engine,
+        "n_threads": options.threads,
+    }
 
 
 def _form(options: Namespace) -> Form:
@@ -124,8 +134,12 @@ def _read(table: Table, options: Namespace) -> tuple[str, Any, Series]:
     if table.form.header:  # Such as the row numbers that pandas and R write.
         ignored.update(table.unnamed)
     ignored.discard(target)
-    text = set(map(table.find, options.text or ()))
-    x = table.read([(k, "text" if k in text else None) for k in table.names if k not in ignored])
+    if len(ignored) == len(table.names) - 1:
+        raise ValueError(f"{table.path} has no column left to learn from. Name or keep another.")
+    kinds = dict.fromkeys(map(table.find, options.text or ()), "text")
+    if options.task == "regression":
+        kinds[target] = "number"
+    x = table.read([(name, kinds.get(name)) for name in table.names if name not in ignored])
     _check_finite(x, table)
     say(f"Read {counted(len(x), 'row')} from {table.path} ({table})")
     if ignored:
@@ -149,8 +163,8 @@ def _check_finite(frame: Any, table: Table) -> None:
 
 def _as_labels(y: Series, task: str | None) -> Array:
     """None for a regression. Text, or a few whole numbers that repeat, make a classification."""
-    kind, n_distinct, what = kind_of(y), y.nunique(), f"The target, {y.name!r},"
-    if kind == "date" or (kind == "text" and task == "regression"):
+    kind, n_distinct, what = kind_of(y.dtype), y.nunique(), f"The target, {y.name!r},"
+    if kind == "date":
         raise ValueError(f"{what} holds {str(y.iloc[0])!r}, not a number. Pass another --target.")
     whole = kind == "number" and bool(((y % 1 == 0) & (y.abs() < 2**53)).all())
     few = n_distinct <= max(2, min(MOST_NUMBERED_CLASSES, len(y) // 3))
@@ -159,6 +173,11 @@ def _as_labels(y: Series, task: str | None) -> Array:
     if n_distinct == len(y) > 2:
         raise ValueError(
             f"{what} differs in every row, so it has no classes. Pass another --target."
+        )
+    if task is None and n_distinct > max(MOST_NUMBERED_CLASSES, len(y) / 2):
+        raise UsageError(
+            f"{what} is text, with {n_distinct:,} values such as {y.iloc[0]!r} in {len(y):,} rows. "
+            "Pass --task regression if they are amounts, or --task classification."
         )
     labels = y.astype("int64" if whole else str).to_numpy("int64" if whole else object)
     check_classes(list(dict.fromkeys(labels.tolist())), what)

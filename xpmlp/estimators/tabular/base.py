@@ -90,15 +90,17 @@ class BaseTabular(Portable, ABC):
         s = _weights(sample_weight, table.n_rows)
 
         series = frames.find(table, table.names)
-        counted, times = np.flatnonzero(s), np.maximum(s, 1)
+        counted = np.flatnonzero(s)
+        # Where rows are few, one that weighs twice the lightest is as good as met twice.
+        times = s[counted] / max(s[counted].min(), 1e-12 * s.max())
         rows, s = _chosen_rows(series, y, s, rng)
         validated = len(rows) >= FEWEST_TO_VALIDATE
-        times = np.ones(len(counted)) if validated else times[counted]
+        times = np.ones(len(counted)) if validated else times
         pairs = zip(table.names, series, strict=True)
         columns = [learn_column(name, x.iloc[counted], times) for name, x in pairs]
         used = [i for i, column in enumerate(columns) if column.kind != "ignored"]
         variables = _variables([columns[i] for i in used], [series[i] for i in used], len(y))
-        is_category = [c.kind == "category" for c in columns for _ in range(KINDS[c.kind])]
+        is_category = [c.has_levels for c in columns for _ in range(KINDS[c.kind])]
         targets, scaling = self._targets(y[rows], s, fitted)
 
         fitted |= scaling | {"columns_": columns, "n_features_in_": len(columns), "notes_": {}}

@@ -1,9 +1,11 @@
-"""How each column of a table is read: as numbers, as categories, as dates, or not at all."""
+"""How each column of a table is read: as numbers, levels or dates, or not at all."""
 
 import datetime
 import re
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,12 +13,23 @@ import pandas as pd
 
 from xpmlp.arrays import Array
 
-KINDS = {"number": 1, "category": 1, "date": 4, "ignored": 0}
+KINDS = {"number": 1, "category": 1, "boolean": 1, "date": 4, "ignored": 0}
 """Each with the number of variables that it gives."""
 MOST_LEVELS = 200_000
 NO_VALUE = frozenset(["", "?", "-", "na", "n/a", "#n/a", "nan", "nat", "none", "null", "<na>"])
 """Text that means a missing value among numbers or dates. Elsewhere, "NA" may be Namibia."""
-IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|index|row_?(names?|number))$)|[a-z]I[dD]$|^Unnamed: ")
+TRUTHS = {
+    "true": "True",
+    "1": "True",
+    "1.0": "True",
+    "false": "False",
+    "0": "False",
+    "0.0": "False",
+}
+MOST_GAP_WORDS = 5
+IDENTIFIER = re.compile(
+    r"(?i:(^|[\W_])(id|row_?(names?|number|index))$|^index$)|[a-z]I[dD]$|^Unnamed: "
+)
 CODE = re.compile(r"0\d+")  # A postcode, say.
 DATE = re.compile(r"\d{4}-\d\d-\d\d")
 DAY = 86_400
@@ -28,32 +41,48 @@ class Column:
 
     name: str
     kind: str
-    """"number", "category", "date" or "ignored"."""
+    """"number", "category", "boolean", "date" or "ignored"."""
     note: str = ""
     levels: list[str | None] = field(default_factory=list, repr=False)
-    """Of a category: those met more than once, commonest first. None stands for missing."""
+    """Those met more than once, commonest first. None stands for missing.
+
+    Of a number: the words that stood for a missing one.
+    """
+
+    @property
+    def has_levels(self) -> bool:
+        return self.kind in ("category", "boolean")
 
     def __str__(self) -> str:
         return f"{self.name}: {self.kind}" + (f" ({self.note})" if self.note else "")
 
     def read(self, series: Any) -> list[Array]:
         """Its variables, in float64, with NaN for what is missing or was never met."""
-        if self.kind == "category":
+        if self.has_levels:
             codes, texts = _factorized(series)
-            places = [self._places.get(text, np.nan) for text in (*texts, None)]
+            levels = map(self._truth, texts) if self.kind == "boolean" else texts
+            places = [self._places.get(level, np.nan) for level in (*levels, None)]
             return [np.array(places, float)[codes]]
-        values = _numbers(series) if self.kind == "number" else _seconds(series)
+        values = _numbers(series, self.levels) if self.kind == "number" else _seconds(series)
         if isinstance(values, str):
-            raise ValueError(
-                f"The column {self.name!r} holds {values!r}, but it held {self.kind}s in training. "
-                "Correct that value, or make it missing."
-            )
+            raise self._stray(values)
         if (infinite := np.isinf(values)).any():
             raise ValueError(
                 f"The column {self.name!r} holds an infinity, first in row {infinite.argmax()}. "
                 "Replace it with a number, or with NaN for a missing value."
             )
         return [values] if self.kind == "number" else _calendar(values)
+
+    def _truth(self, text: str) -> str | None:
+        if (word := text.lower()) not in TRUTHS and word not in NO_VALUE:
+            raise self._stray(text)
+        return TRUTHS.get(word)
+
+    def _stray(self, text: str) -> ValueError:
+        return ValueError(
+            f"The column {self.name!r} holds {text!r}, but it held {self.kind}s in training. "
+            "Correct that value, or make it missing."
+        )
 
     @cached_property
     def _places(self) -> dict[str | None, int]:
@@ -66,33 +95,38 @@ def learn_column(name: str, series: Any, times: Array) -> Column:
         raise ValueError(f"The column {name!r} holds complex numbers. Split it into real ones.")
     if series.isna().all():
         return Column(name, "ignored", "empty")
-    kind = _kind(series)
-    if kind == "category":
+    column = _bare(name, series)
+    if column.has_levels:
         return _category(name, series, times)
-    values = Column(name, kind).read(series)[0]
+    values = column.read(series)[0]
     known = values[~np.isnan(values)]
     if not len(known) or (len(known) == len(values) and known.min() == known.max()):
         return Column(name, "ignored", "constant" if len(known) else "empty")
     if IDENTIFIER.search(name) and _all_differ(known):
         return Column(name, "ignored", "an identifier")
-    return Column(name, kind, _missing(len(values) - len(known)))
+    such_as = f", such as {column.levels[0]!r}" if column.levels else ""
+    return replace(column, note=_missing(len(values) - len(known)) + such_as)
 
 
-def _kind(series: Any) -> str:
+def _bare(name: str, series: Any) -> Column:
+    """Of the right kind, with nothing counted yet."""
     dtype = series.dtype
     if isinstance(dtype, pd.CategoricalDtype) or dtype.kind == "b":
-        return "category"
+        return Column(name, "category")
     if dtype.kind in "iufm":
-        return "number"
+        return Column(name, "number")
     if dtype.kind == "M" or isinstance(dtype, pd.PeriodDtype):
-        return "date"
+        return Column(name, "date")
     texts = [text for text in _factorized(series)[1] if text.lower() not in NO_VALUE]
     if not texts or any(map(CODE.fullmatch, texts)):
-        return "category"
-    distinct = pd.Series(texts, dtype=object)
-    if not isinstance(_numbers(distinct), str):
-        return "number"
-    return "category" if isinstance(_seconds(distinct), str) else "date"
+        return Column(name, "category")
+    words = list(islice((text for text in texts if np.isnan(_float(text))), MOST_GAP_WORDS + 1))
+    # As levels, numbers that seldom repeat would be lost. Beside 2, 3 and 4, "more" is a level.
+    scattered = len(texts) - len(words) > max(len(series) / 2, 10)
+    if not words or (scattered and len(words) <= MOST_GAP_WORDS):
+        return Column(name, "number", levels=[*sorted(words)])
+    dated = not isinstance(_seconds(pd.Series(texts, dtype=object)), str)
+    return Column(name, "date" if dated else "category")
 
 
 def _category(name: str, series: Any, times: Array) -> Column:
@@ -107,9 +141,13 @@ def _category(name: str, series: Any, times: Array) -> Column:
     repeated = sorted((t for t in met if met[t] > 1), key=lambda t: (-met[t], t is None, t))
     if not repeated:
         return Column(name, "ignored", "no value is repeated, as in an identifier")
-    n_levels = sum(count > 0 for text, count in met.items() if text is not None)
-    note = ", ".join(filter(None, [f"{n_levels:,} levels", _missing(int((codes < 0).sum()))]))
-    return Column(name, "category", note, repeated[:MOST_LEVELS])
+    levels, missing = met.keys() - {None}, _missing(int((codes < 0).sum()))
+    if levels <= {"True", "False"}:
+        return Column(name, "boolean", missing, repeated)
+    size = f"{len(levels):,} level{'s' * (len(levels) > 1)}"
+    return Column(
+        name, "category", ", ".join(filter(None, [size, missing])), repeated[:MOST_LEVELS]
+    )
 
 
 def _missing(count: int) -> str:
@@ -137,15 +175,15 @@ def _text(value: Any) -> str:
     return str(value.total_seconds() if isinstance(value, datetime.timedelta) else value).strip()
 
 
-def _numbers(series: Any) -> Array | str:
-    """The values, or else the first that is no number."""
+def _numbers(series: Any, gaps: list[str | None]) -> Array | str:
+    """The values, or else the first that is no number and does not stand for a missing one."""
     if series.dtype.kind == "m":
         series = series.dt.total_seconds()
     if series.dtype.kind in "biuf":
         return series.to_numpy(float, na_value=np.nan)
     if series.dtype == object and pd.api.types.infer_dtype(series) == "floating":
         return series.where(series.notna(), np.nan).to_numpy(float)
-    return _parsed(series, lambda texts: np.array([_float(text) for text in texts], float))
+    return _parsed(series, lambda texts: np.array([_float(text) for text in texts], float), gaps)
 
 
 def _float(text: str) -> float:
@@ -170,10 +208,10 @@ def _seconds(series: Any) -> Array | str:
     return _parsed(series, lambda texts: since_1970([t if DATE.match(t) else None for t in texts]))
 
 
-def _parsed(series: Any, parse: Any) -> Array | str:
+def _parsed(series: Any, parse: Any, gaps: Collection[str | None] = ()) -> Array | str:
     codes, texts = _factorized(series)
     values = parse(texts)
-    strays = (texts[i] for i in np.flatnonzero(np.isnan(values)))
+    strays = (texts[i] for i in np.flatnonzero(np.isnan(values)) if texts[i] not in gaps)
     stray = next((text for text in strays if text.lower() not in NO_VALUE), None)
     return np.append(values, np.nan)[codes] if stray is None else stray
 

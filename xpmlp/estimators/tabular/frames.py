@@ -28,6 +28,12 @@ class Table(NamedTuple):
 def table_of(x: Any) -> Table:
     if named := _is_polars(x, "DataFrame") or isinstance(x, pd.DataFrame):
         names = [str(name) for name in x.columns]
+    elif hasattr(type(x), "columns") or type(x) is dict:
+        # As an array it would lose its names, and its columns would be matched by position.
+        raise TypeError(
+            f"X is a {type(x).__name__}. Convert it to a pandas or Polars DataFrame, as with "
+            "X.to_pandas(), X.collect() or pandas.DataFrame(X)."
+        )
     else:
         # NumPy would turn the numbers of a list that also holds text into text.
         x = np.array(x, object) if isinstance(x, list | tuple) else on_host("X", x)
@@ -42,11 +48,15 @@ def table_of(x: Any) -> Table:
 
 def series_of(values: Any) -> Any:
     """A column of a `Table`, as pandas has it. One that is never used is never converted."""
-    if not _is_polars(values, "Series"):
-        return values.sparse.to_dense() if isinstance(values.dtype, pd.SparseDtype) else values
-    is_category = str(values.dtype).startswith(("Categorical", "Enum"))
-    plain = values.to_list() if values.dtype.is_nested() else values.to_numpy()
-    return pd.Series(plain, dtype="category" if is_category else None)
+    dtype = values.dtype
+    if _is_polars(values, "Series"):
+        unlike_numpy = dtype.is_nested() or str(dtype).endswith("Int128")
+        is_category = str(dtype).startswith(("Categorical", "Enum"))
+        plain = values.to_list() if unlike_numpy else values.to_numpy()
+        return pd.Series(plain, dtype="category" if is_category else None)
+    if isinstance(dtype, pd.ArrowDtype) and dtype.pyarrow_dtype.num_fields:  # Lists and structs.
+        return pd.Series(values.tolist(), dtype=object)
+    return values.sparse.to_dense() if isinstance(dtype, pd.SparseDtype) else values
 
 
 def find(table: Table, names: list[str]) -> list[Any]:

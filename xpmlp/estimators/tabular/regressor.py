@@ -42,6 +42,7 @@ class TabularRegressor(RegressorMixin, BaseTabular):
         size = float(np.abs(y).max()) or 1.0  # So that no square overflows.
         centre = np.average(y / size, weights=s)
         spread = np.sqrt(np.average((y / size - centre) ** 2, weights=s))
-        z = ((y / size - centre) / (spread or 1.0)).astype(np.float32)[:, None]
+        # Only a row of next to no weight can lie so far out, where its square would overflow.
+        z = ((y / size - centre) / (spread or 1.0)).clip(-1e6, 1e6).astype(np.float32)[:, None]
         scaling = {"_centre": float(centre * size), "_spread": float(spread * size)}
         return Targets(z, z, np.zeros(1), "identity"), scaling

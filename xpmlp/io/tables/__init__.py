@@ -1,7 +1,8 @@
 """Tables, as people save them.
 
-`source.py` turns a file into text, `layout.py` finds the table in it, `cells.py` reads the
-values, and `table.py` joins the three. pandas, chardet, CleverCSV and calamine do the parsing.
+`source.py` turns a file into text, `layout.py` and `footer.py` find the table in it, `cells.py`
+reads the values, and `table.py` joins them.
+pandas, chardet, CleverCSV and calamine do the parsing.
 """
 
 from xpmlp.extras import extra

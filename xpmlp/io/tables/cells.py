@@ -76,8 +76,8 @@ def has_words(cells: set[str]) -> bool:
     )
 
 
-def kind_of(column: Series) -> str:
-    return {"M": "date", "i": "number", "u": "number", "f": "number"}.get(column.dtype.kind, "text")
+def kind_of(dtype: Any) -> str:
+    return {"M": "date", "i": "number", "u": "number", "f": "number"}.get(dtype.kind, "text")
 
 
 def read(column: Series, kind: str | None, form: Form) -> Series:
@@ -87,36 +87,43 @@ def read(column: Series, kind: str | None, form: Form) -> Series:
     """
     if kind == "verbatim":
         return column.astype(str)
-    if kind_of(column) != "text" and kind in (None, kind_of(column)):
-        return column
     if (
         kind in (None, "text")
         and len(column) > FIRST_ROWS
         and _are_names(column[:FIRST_ROWS], form)
     ):
-        return _tidy(column, form)
+        return _without_point(_tidy(column, form))
     codes, distinct = pd.factorize(column)
     text = _tidy(distinct := pd.Series(distinct), form)
     values = text if kind == "text" else _Cells(column, codes, text, form).read(kind)
-    if kind_of(values) == "text":  # A missing value makes pandas write the category 3 as 3.0.
-        values = values.str.replace(r"^(-?[0-9]+)\.0$", r"\1", regex=True)
+    if kind_of(values.dtype) == "text":
+        values = _without_point(values)
     if values.equals(distinct):
         return column
     return pd.Series(values.array.take(codes, allow_fill=True), column.index, name=column.name)
 
 
 def _are_names(first: Series, form: Form) -> bool:
-    """Words that seldom repeat, among which finding the distinct ones would save nothing."""
+    """Words or codes that seldom repeat: finding the distinct ones would save nothing."""
     if first.dtype != "str" or 2 * first.nunique() < len(first):
         return False
-    words = not any(is_value(cell.strip()) for cell in first.dropna())
-    return words and kind_of(read(first, None, form)) == "text"
+    filled = first.dropna().str.strip(SPACES)
+    words = 2 * sum(map(is_value, filled)) < len(filled) or filled.str.fullmatch(CODE).any()
+    return bool(words) and kind_of(read(first, None, form).dtype) == "text"
+
+
+def _without_point(text: Series) -> Series:
+    """A missing value makes pandas write the category 3 as 3.0."""
+    if not text.str.endswith(".0").any():
+        return text
+    return text.str.replace(r"^(-?[0-9]+)\.0$", r"\1", regex=True)
 
 
 def _tidy(cells: Series, form: Form) -> Series:
     text = cells.astype(str).str.strip(SPACES)
-    if (foreign := ~text.str.isascii()).any():
-        text[foreign] = text[foreign].astype(object).str.normalize("NFC")
+    # Latin letters that hold their own accents, which are below U+0300, are composed already.
+    if not text.str.isascii().all() and (loose := text.str.contains("[^\t-\u02ff]")).any():
+        text[loose] = text[loose].astype(object).str.normalize("NFC")
     if (special := text.isin([*BOOLEANS, *form.blanks])).any():
         text[special] = text[special].map(BOOLEANS | dict.fromkeys(form.blanks))
     return text

@@ -27,12 +27,15 @@ class Row:
 
     @property
     def filled(self) -> int:
-        return sum(map(bool, self.cells))
+        return len(self.cells) - self.cells.count("")
 
     @property
     def extent(self) -> int:
         """Its length, without empty cells at the end."""
-        return next((i for i in range(len(self.cells), 0, -1) if self.cells[i - 1]), 0)
+        length = len(self.cells)
+        while length and not self.cells[length - 1]:
+            length -= 1
+        return length
 
 
 @dataclass(frozen=True)
@@ -144,7 +147,7 @@ def _count_titles(rows: list[Row], names: set[str]) -> int:
 
 def _holds(row: Row, names: set[str]) -> bool:
     """Names that are numbers could be values too, so they count only if all are there."""
-    found = names.intersection(map(key, row.cells))
+    found = names and names.intersection(map(key, row.cells))
     return (len(names) > 2 and found == names) or not all(map(cells.is_value, found))
 
 

@@ -10,15 +10,14 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import TypeAlias
-
-import numpy as np
-import pandas as pd
 
 from xpmlp.arrays import Array
 from xpmlp.io.atomic import FilePath
 from xpmlp.io.tables import cells, source
+from xpmlp.io.tables.footer import empty_rows, footer_of
 from xpmlp.io.tables.form import Form, key
 from xpmlp.io.tables.formats import Delimited, Frame, Parquet
 
@@ -26,7 +25,6 @@ Wanted: TypeAlias = Sequence[tuple[str, str | None]]
 """Names of columns, each with the kind that `cells.read` is to make it."""
 
 CELLS_IN_A_CHUNK = 2**20
-TOTAL = re.compile(r"(?i)(grand )?totals?:?|sum:?")
 
 
 def read_table(
@@ -44,7 +42,8 @@ def read_table(
 ) -> Frame:
     """A pandas DataFrame of numbers, dates and text, from CSV, TSV, Parquet or xlsx, gzipped too.
 
-    Whatever is left as None is worked out from the file. Titles and empty rows are left out.
+    Whatever is left as None is worked out from the file. Titles, totals, notes and empty rows
+    are left out.
 
     Args:
         header: Whether the first row holds names. If not, they are "column 0" and so on.
@@ -139,7 +138,8 @@ class Table:
     def read(self, wanted: Wanted) -> Frame:
         """Its index counts the rows from 0, with gaps where they were empty."""
         with self._faults():
-            raw, empty = self._without_total(self._rows.whole(self._as_text(wanted)))
+            raw = self._rows.whole(self._as_text(wanted))
+            raw, empty = self._without_footer(raw, raw)
             if empty.all():
                 raise ValueError("it has no rows")
             return self._typed(raw[~empty] if empty.any() else raw, wanted)
@@ -149,7 +149,14 @@ class Table:
         rows = max(100, CELLS_IN_A_CHUNK // self.width)
         with self._faults():
             chunks = self._rows.chunks(self._as_text(wanted), rows)
-            for raw, empty in map(self._without_total, chunks):
+            first = None
+            for raw, after in pairwise(chain(chunks, [None])):
+                first = raw if first is None else first
+                # A footer may begin in one chunk and end in the next.
+                if after is None or len(footer_of(after, first)) == (~empty_rows(after)).sum():
+                    raw, empty = self._without_footer(raw, first)
+                else:
+                    empty = empty_rows(raw)
                 yield self._typed(raw, wanted), empty
 
     def _as_text(self, wanted: Wanted) -> set[int]:
@@ -159,23 +166,23 @@ class Table:
         for place in self._spare:
             if (row := raw[place].first_valid_index()) is not None:
                 raise ValueError(f"row {row + 1} has more cells than the first rows have")
-        columns = [raw[[]]]
-        for name, kind in wanted:
-            column = raw[self._places[name]].rename(name)
-            stored = cells.kind_of(column) if self._rows.typed else None
-            columns.append(cells.read(column, kind or stored, self.form))
-        return pd.concat(columns, axis=1)
+        frame = raw[[self._places[name] for name, _ in wanted]]
+        frame.columns = [name for name, _ in wanted]
+        for i, ((_, kind), dtype) in enumerate(zip(wanted, frame.dtypes, strict=True)):
+            stored = cells.kind_of(dtype)
+            if stored == "text" or kind not in (None, stored):
+                kind = kind or (stored if self._rows.typed else None)
+                frame.isetitem(i, cells.read(frame.iloc[:, i], kind, self.form))
+        return frame
 
-    def _without_total(self, raw: Frame) -> tuple[Frame, Array]:
-        """With a last row of totals emptied; and which rows are empty."""
-        empty = _empty_rows(raw)
-        if (~empty).sum() > 1:
-            last = raw.iloc[row := np.flatnonzero(~empty)[-1]].dropna()
-            word = str(last.iloc[0])
-            if TOTAL.fullmatch(word.strip()) and (raw[last.index[0]] == word).sum() == 1:
-                warnings.warn(f"The row {word!r} of {self.path} is left out.", stacklevel=4)
-                raw, empty[row] = raw.drop(last.name).reindex(raw.index), True
-        return raw, empty
+    def _without_footer(self, raw: Frame, above: Frame) -> tuple[Frame, Array]:
+        """With totals and notes emptied; and which rows are empty."""
+        footer = footer_of(raw, above)
+        for text in footer.values():
+            warnings.warn(f"The row {text[:60]!r} of {self.path} is left out.", stacklevel=4)
+        if footer:
+            raw = raw.drop(raw.index[list(footer)]).reindex(raw.index)
+        return raw, empty_rows(raw)
 
     @contextmanager
     def _faults(self) -> Iterator[None]:
@@ -208,12 +215,3 @@ def _unique(names: list[str], places: Sequence[int]) -> dict[str, int]:
             name = f"{first} ({seen[first] + 1})"
         found[name] = place
     return found
-
-
-def _empty_rows(raw: Frame) -> Array:
-    empty = np.ones(len(raw), bool)
-    for place in raw:
-        empty &= raw[place].isna().to_numpy()
-        if not empty.any():
-            break
-    return empty
