@@ -260,6 +260,7 @@ NOTES = [
     "Source: land registry",
     "Source: land registry, 2024",
     "* Estimated,,,,",
+    "Total,188.25,19930,,\nAverage,62.75,4982.5,,",
     "All the prices on this page include tax",
     "Total,188.25,19930,,\n\nNote: rounded\n© 2024 The Registry",
 ]
@@ -292,6 +293,19 @@ def test_a_long_column_of_names_is_tidied_as_a_short_one_is(pattern, file):
     text = "".join(f"{name},1\n" for name in [*names, "3.0", "Zoe\u0308 ", "Köln", "NA"])
     found = xpmlp.read_table(file(f"a,b\n{text}")).a.fillna("none").tolist()
     assert found == [*names, "3", "Zoë", "Köln", "none"]
+
+
+def test_average_with_no_total_beside_it_is_a_value(file):
+    assert len(xpmlp.read_table(file("rating,n\ngood,1\npoor,2\naverage,5\n"))) == 3
+
+
+@pytest.mark.parametrize("label", ["", "Summe"])
+def test_a_last_row_of_sums_is_left_out_whatever_it_is_called(label, file):
+    rows = "a,b,c\n" + "x,1,0.5\n" * 10
+    with pytest.warns(UserWarning, match="holds sums"):
+        assert len(xpmlp.read_table(file(f"{rows}{label},10,5\n"))) == 10
+    assert len(xpmlp.read_table(file(f"{rows}{label},10,4\n"))) == 11
+    assert len(xpmlp.read_table(file(f"a,b\nx,1\nx,2\n{label},3\n"))) == 3
 
 
 def test_a_long_row_is_refused_at_the_start_of_a_chunk_too(file, monkeypatch):

@@ -17,7 +17,7 @@ from typing import TypeAlias
 from xpmlp.arrays import Array
 from xpmlp.io.atomic import FilePath
 from xpmlp.io.tables import cells, source
-from xpmlp.io.tables.footer import empty_rows, footer_of
+from xpmlp.io.tables.footer import empty_rows, ends_in_sums, footer_of
 from xpmlp.io.tables.form import Form, key
 from xpmlp.io.tables.formats import Delimited, Frame, Parquet
 
@@ -142,10 +142,17 @@ class Table:
             raw, empty = self._without_footer(raw, raw)
             if empty.all():
                 raise ValueError("it has no rows")
-            return self._typed(raw[~empty] if empty.any() else raw, wanted)
+            frame = self._typed(raw[~empty] if empty.any() else raw, wanted)
+        if not ends_in_sums(frame):
+            return frame
+        warnings.warn(f"The last row of {self.path} holds sums, and is left out.", stacklevel=3)
+        return frame[:-1]
 
     def chunks(self, wanted: Wanted) -> Iterator[tuple[Frame, Array]]:
-        """As `read`, in bounded memory. Empty rows stay, and are True in the second array."""
+        """As `read`, in bounded memory, except that totals are known only by their label.
+
+        Empty rows stay, and are True in the second array.
+        """
         rows = max(100, CELLS_IN_A_CHUNK // self.width)
         with self._faults():
             chunks = self._rows.chunks(self._as_text(wanted), rows)
