@@ -11,6 +11,7 @@ from benchmarks import (
     contenders,
     estimators,
     formulas,
+    large,
     prediction,
     reading,
     startup,
@@ -91,6 +92,7 @@ CPU_PARTS = {
     "estimators": Part(estimators.report),
     "formulas": Part(formulas.report),
     "tables": _alone(tabular.report),
+    "large": _alone(large.report),
     "reading": _alone(reading.report),
 }
 GPU_PARTS = {

@@ -100,7 +100,9 @@ def _check_model(
     values = {name: array.astype(float) for name, array in model._values(NUMPY).items()}
     values |= model._memory.noise(NUMPY)
     context = Context(np, values, training=True, positions=np.arange(len(data["x"])))
-    step = inspection.backprop(network, data["x"], data["y"], None, context)
+    step = inspection.whole_step(
+        network, inspection.backprop(network, data["x"], data["y"], None, context)
+    )
     names = [p.name for p in (*network.weights, *network.biases)]
     gradients = dict(zip(names, step.dw + step.db, strict=True)) | dict(step.dnorms)
     scale = max(np.abs(gradient).max() for gradient in gradients.values())

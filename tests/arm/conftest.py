@@ -3,6 +3,8 @@
 import os
 import shutil
 import sys
+from collections import defaultdict, deque
+from functools import partial
 
 import pytest
 
@@ -12,7 +14,6 @@ from tests.arm.emulator import GCC, NM, QEMU, Emulator
 from tests.arm.targets import LINUX, as_seen_on
 from tests.engines.conftest import eager_threads, guarded  # noqa: F401
 from xpmlp.engines.cpu import build, jit, target, threads
-from xpmlp.engines.cpu.driver import Control
 
 
 @pytest.fixture(scope="module")
@@ -22,22 +23,17 @@ def emulator(tmp_path_factory):
         refuse(f"needs {QEMU} and {GCC}, on Linux")
     emulator, lead = Emulator(tmp_path_factory.mktemp("arm")), threads.Team._lead
 
-    def lead_alone(team, steps):
+    def checked_lead(team, steps):
         lead(team, steps)
         if emulator.errors:
             raise emulator.errors.pop()
 
-    def lead_with_helpers(team, steps):
-        control, frames = team._space.control_address, team._space.frames[1:]
-        calls = [(team._built.help, control, frame.ctypes.data) for frame in frames]
-        with emulator.helped(calls, stop=control + 8 * Control.STOP):
-            lead_alone(team, steps)
-
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(jit, "_link", emulator.link)
         patch.setattr(jit, "_addresses", {})
-        patch.setattr(threads.Team, "_lead", lead_alone)
-        patch.setattr(threads.Team, "_lead_with_helpers", lead_with_helpers)
+        patch.setattr(threads.Team, "_lead", checked_lead)
+        # Helpers end with the guest, so each call needs mailboxes that know of none.
+        patch.setattr(threads, "_idle_crews", defaultdict(partial(deque, maxlen=0)))
         yield emulator
     build.build.cache_clear()
     assert emulator.errors == []

@@ -25,8 +25,8 @@ class Emulator:
         self.errors = []
         """ctypes would swallow them."""
         self._folder, self._program = folder, folder / "guest"
-        self._stubs = {"sched_yield": ctypes.CDLL(None).sched_yield}
-        self._twins, self._helpers, self._stop = None, [], 0
+        self._stubs = {}
+        self._twins = None
         source = Path(__file__).with_name("guest.c")
         subprocess.run([GCC, "-O1", "-c", source, "-o", folder / "guest.o"], check=True)
 
@@ -35,7 +35,7 @@ class Emulator:
 
         def stub(*arguments):
             try:
-                return self._call([(self._address(symbol), *arguments), *self._helpers])
+                return self._call(self._address(symbol), *arguments)
             except Exception as error:
                 self.errors.append(error)
                 return 0
@@ -45,24 +45,13 @@ class Emulator:
             self._stubs[symbol], self._twins = FUNCTION(stub), None
         return self._address(symbol)
 
-    @contextmanager
-    def helped(self, calls: list[tuple[int, ...]], stop: int):
-        """Each of `calls` gets a thread beside any call in the block, and ends when `stop` is 1."""
-        self._helpers, self._stop = calls, stop
-        try:
-            yield
-        finally:
-            self._helpers = []
-
     def _address(self, symbol):
         return ctypes.cast(self._stubs[symbol], ctypes.c_void_p).value
 
-    def _call(self, calls):
+    def _call(self, *call):
         self._twins = twins = self._twins or self._linked()
         with TemporaryFile(buffering=0) as file, self._started(file) as guest:
-            _tell(guest, file.fileno(), len(twins) // 2, len(calls), self._stop, *twins)
-            for call in calls:
-                _tell(guest, *call, *[0] * (1 + MOST_ARGUMENTS - len(call)))
+            _tell(guest, file.fileno(), len(twins) // 2, *twins, *call)
             loans = Loans(file.fileno())
             while address := _hear(guest):
                 _tell(guest, loans.lend(address))
@@ -72,7 +61,7 @@ class Emulator:
     def _linked(self):
         """Each function's address here, and then in the guest."""
         objects = self._folder.glob("*.o")
-        command = [GCC, "-no-pie", "-static", *objects, "-u", "sched_yield", "-lm"]
+        command = [GCC, "-no-pie", "-static", *objects, "-lm"]
         subprocess.run([*command, "-o", self._program], check=True)
         lines = subprocess.check_output([NM, "-gP", "--defined-only", self._program], text=True)
         found = {name: int(place, 16) for name, _, place, *_ in map(str.split, lines.splitlines())}

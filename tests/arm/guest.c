@@ -65,16 +65,9 @@ int main(void) {
     tell(0);
 
     pages = hear(), n_twins = hear();
-    word n_calls = hear(), *stop = (word *)hear();
     twins = hear_many(n_twins * sizeof(Twin));
-    Call *calls = hear_many(n_calls * sizeof(Call));
-
-    // Every call but the first is a helper, which runs until `stop` is set.
-    pthread_t helpers[n_calls];
-    for (word i = 1; i < n_calls; i++) pthread_create(&helpers[i], NULL, make, &calls[i]);
-    word result = (word)make(calls);
-    if (n_calls > 1) __atomic_store_n(stop, 1, __ATOMIC_RELEASE);
-    for (word i = 1; i < n_calls; i++) pthread_join(helpers[i], NULL);
+    word result = (word)make(hear_many(sizeof(Call)));
+    pthread_mutex_lock(&asking);  // A helper that lingers may ask for nothing more.
     tell(0);
     tell(result);
 }

@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
 
+import xpmlp
 from tests.arm.targets import LINUX, MACOS, as_seen_on
 from tests.engines import test_cpu_operations as operations
 from tests.engines.jobs import apply
 from tests.engines.test_cpu_networks import Experiment, assert_matches_reference, experiments
 from tests.engines.test_cpu_sparse import thinned, with_sparse_input
-from tests.helpers import assert_same_bits, problem
+from tests.helpers import assert_close, assert_same_bits, problem
 from xpmlp import SGD, Adam
 from xpmlp.engines.cpu import jit, target
 
@@ -49,6 +50,11 @@ def check_a_spread_of_networks(dtype):
     pixels = np.abs(40 * x).astype(np.uint8)
     dense = Experiment([130, 100, 65, 3], ["gelu", "tanh", "softmax"], model, pixels, y, fit)
     assert_matches_reference(dense, dense.outcome(engine="compiled", n_threads=2))
+
+    nets = [
+        xpmlp.MLP([130, 40, 3], dtype=dtype, seed=0, engine=e) for e in ("compiled", "reference")
+    ]
+    assert_close(*(net.predict(x[:1]) for net in nets), 1e-5)
 
     thin = thinned([300, 17, 2], 90, 0.05, 64, SGD(0.01, 0.9), dtype=dtype)
     assert_matches_reference(thin, with_sparse_input(thin).outcome(engine="compiled", n_threads=2))

@@ -2,7 +2,10 @@
 
 import os
 import signal
+import sys
 import threading
+import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -14,7 +17,7 @@ from xpmlp import MLP, SGD, Adam
 from xpmlp.backend import NUMPY
 from xpmlp.compiler.plan import make_plan
 from xpmlp.engines import Launcher
-from xpmlp.engines.cpu import build, jit, threads
+from xpmlp.engines.cpu import build, driver, jit, threads
 from xpmlp.engines.interface import Job
 from xpmlp.maths.activations import LeakyReLU
 
@@ -74,17 +77,26 @@ def test_new_settings_and_similar_widths_compile_nothing_new():
     assert train([64, 128, 10], 1e-3, 0.01) == train([61, 125, 12], 0.9, 0.999)
 
 
-def test_no_thread_outlives_a_fit(eager_threads):
-    before = threading.active_count()
+@pytest.mark.skipif(sys.platform != "linux", reason="it counts threads in /proc")
+def test_helpers_end_by_themselves(eager_threads, monkeypatch):
+    monkeypatch.setattr(threads, "_idle_crews", crews := defaultdict(list))
+    before = set(os.listdir("/proc/self/task"))
     classifier(engine="compiled", n_threads=4).fit(*problem())
-    assert threading.active_count() == before
+    assert crews[4]
+    patience = time.monotonic() + 60
+    while set(os.listdir("/proc/self/task")) - before and time.monotonic() < patience:
+        time.sleep(0.01)
+    assert set(os.listdir("/proc/self/task")) <= before
 
 
 def test_the_leader_does_the_work_of_helpers_that_never_come(eager_threads, monkeypatch):
     helped, alone = (classifier(engine="compiled", n_threads=3) for _ in range(2))
     helped.fit(*problem())
-    monkeypatch.setattr(threads.Team, "_help", lambda team, frame: None)
+    mailboxes = np.zeros((8, driver.MAILBOX_LENGTH), np.int64)
+    mailboxes[:, driver.Mail.ALIVE] = 1  # So none is started.
+    monkeypatch.setattr(threads, "_idle_crews", defaultdict(lambda: [mailboxes.ctypes.data]))
     alone.fit(*problem())
+    assert mailboxes[1, driver.Mail.FRAME]
     assert_same_bits(parameters(alone), parameters(helped))
 
 

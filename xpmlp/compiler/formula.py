@@ -3,7 +3,7 @@
 Kernels that differ only in those have equal formulas, and so share their compiled code.
 """
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 from typing import NamedTuple
 
 from xpmlp.compiler.graph import REDUCTIONS, Node
@@ -34,7 +34,9 @@ class Formula(NamedTuple):
     """For each term, the node whose memory or value it needs at run time."""
 
 
-def formula_of(kernel: Kernel, written: Container[Node]) -> Formula:
+def formula_of(
+    kernel: Kernel, written: Container[Node], is_outside: Callable[[Node], bool] = lambda _: False
+) -> Formula:
     """`written` holds the nodes that other kernels will read."""
     terms: list[Term] = []
     nodes: list[Node] = []
@@ -49,20 +51,22 @@ def formula_of(kernel: Kernel, written: Container[Node]) -> Formula:
         # Each use of a constant gets a term, so two that happen to be equal change no formula.
         if node not in place or node.op == "constant":
             computed = node.op in ("constant", "batch_size", "sweep", "positions", "arange")
-            place[node] = add(node.op if computed else "load", node)
+            place[node] = (
+                add(node.op, node) if computed else add("load", node, (), is_outside(node))
+            )
         return place[node]
 
     for node in kernel:
         if node.op == "store":
             operand(node.args[0])
         elif node.op == "take":
-            place[node] = add("take", node, (operand(node.args[1]),), node.args[0].op == "data")
+            place[node] = add("take", node, (operand(node.args[1]),), is_outside(node.args[0]))
         else:
             place[node] = add(node.op, node, tuple(map(operand, node.args)))
     # Writing comes last, so that a result may take the memory of an operand.
     for node in kernel:
         if node.op == "store":
-            add("write", node, (place[node.args[0]],), outside=node.attr.kind != "state")
+            add("write", node, (place[node.args[0]],), is_outside(node))
         elif node in written and node.op not in REDUCTIONS:
             add("write", node, (place[node],))
     return Formula(tuple(terms), tuple(nodes))

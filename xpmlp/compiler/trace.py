@@ -15,7 +15,8 @@ from xpmlp.sparse import take_rows
 
 
 class Input(NamedTuple):
-    kind: Literal["data", "sparse", "state"]
+    kind: Literal["data", "sparse", "state", "borrowed"]
+    """What is borrowed is read like state, but where it lies, and is never written."""
     name: str
     shape: tuple[Any, ...]
     """Data has `Size.DATA` rows, so that one trace serves for any number."""
@@ -23,7 +24,8 @@ class Input(NamedTuple):
 
 
 class Output(NamedTuple):
-    kind: Literal["state", "log", "rows"]
+    kind: Literal["state", "log", "rows", "array"]
+    """Only a program that borrows, and so takes a single step, may give a whole new array."""
     name: str
     ndim: int
 
@@ -52,7 +54,7 @@ def trace(program: Callable[..., Arrays], inputs: tuple[Input, ...]) -> list[Nod
     values: dict[str, Any] = {
         name: SparseSymbol.of_data(xp, graph, name, shape[1], dtype)
         if kind == "sparse"
-        else leaf(graph, kind, shape, dtype, name)
+        else leaf(graph, "data" if kind == "data" else "state", shape, dtype, name)
         for kind, name, shape, dtype in inputs
     }
     positions, sweep = (
@@ -67,7 +69,11 @@ def trace(program: Callable[..., Arrays], inputs: tuple[Input, ...]) -> list[Nod
         raise Untraceable(reason + _users_line(error)) from error
     if not outputs:
         raise Untraceable("it gives no results")
-    stores = [_store(graph, name, value, values.get(name)) for name, value in outputs.items()]
+    once = any(given.kind == "borrowed" for given in inputs)
+    stores = [_store(graph, name, x, values.get(name), once) for name, x in outputs.items()]
+    if once:  # Results that are the same are one array.
+        first: dict[tuple[Node, int], Node] = {}
+        stores = [first.setdefault((store.args[0], store.attr.ndim), store) for store in stores]
     for node in in_order(stores):
         _check(node)
     return stores
@@ -87,15 +93,17 @@ def _users_line(error: BaseException) -> str:
     return f", at {file}, line {line}" + (f": `{text}`" if text else "")
 
 
-def _store(graph: Graph, name: str, value: Symbol, old: Symbol | None) -> Node:
+def _store(graph: Graph, name: str, value: Symbol, old: Symbol | None, once: bool) -> Node:
     if not isinstance(value, Symbol):
         raise Untraceable(f"{name} is not an array")
     if old is not None:
-        if (old.node.op, old.shape, old.dtype) != ("state", value.shape, value.dtype):
+        if once or (old.node.op, old.shape, old.dtype) != ("state", value.shape, value.dtype):
             raise Untraceable(f"{name} is not state, or changes its shape or dtype")
         output = Output("state", name, value.ndim)
     elif value.shape[:1] in ((), (BATCH,)):
         output = Output("rows" if value.ndim else "log", name, value.ndim)
+    elif once:
+        output = Output("array", name, value.ndim)
     else:
         raise Untraceable(f"{name} is neither state, a scalar, nor a result for each row")
     # The copy lets two states swap: both are read before either is written.
@@ -115,7 +123,8 @@ class Traced:
     """A program's graph. Two are equal if they compute the same, constants included."""
 
     def __init__(self, program: Callable[..., Arrays], inputs: tuple[Input, ...]) -> None:
-        self.inputs, self.stores = inputs, trace(program, inputs)
+        self.inputs, self.results = inputs, trace(program, inputs)
+        self.stores = list(dict.fromkeys(self.results))
         place = {node: i for i, node in enumerate(in_order(self.stores))}
         lines = [(n.op, [place[x] for x in n.args], n.shape, n.dtype, n.attr) for n in place]
         self._text = repr((inputs, lines))

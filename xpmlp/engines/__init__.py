@@ -6,14 +6,18 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from xpmlp.backend import Backend
 from xpmlp.compiler.graph import Untraceable
-from xpmlp.engines.interface import Engine, Job, Run
+from xpmlp.engines.interface import Engine, Function, Job, Run
 from xpmlp.engines.reference import ReferenceEngine
 from xpmlp.machine import default_threads
+
+if TYPE_CHECKING:
+    from xpmlp.engines.cpu.engine import CpuEngine
 
 ENGINES = ("auto", "reference", "compiled")
 PRECISIONS = ("tf32", "bfloat16")
@@ -48,6 +52,17 @@ class Launcher:
                 _say_once(str(error))
         return ReferenceEngine(self.backend).start(job), "reference"
 
+    @property
+    def has_functions(self) -> bool:
+        return self.engine != "reference" and self.backend.xp is np
+
+    def function(self, job: Job) -> Function | None:
+        """A job of one short step as a function, if it can be compiled."""
+        try:
+            return _cpu_engine()(self.n_threads or default_threads()).function(job)
+        except (EngineError, Untraceable):
+            return None
+
     def _compiled(self) -> Engine:
         if self.backend.on_gpu:
             if self.engine == "auto":
@@ -65,7 +80,7 @@ class Launcher:
 
 
 @cache
-def _cpu_engine() -> Callable[[int], Engine]:
+def _cpu_engine() -> Callable[[int], "CpuEngine"]:
     if os.name != "posix" or platform.machine() not in ("x86_64", "aarch64", "arm64"):
         raise EngineError("the CPU engine needs Linux or macOS, on x86-64 or ARM64")
     try:

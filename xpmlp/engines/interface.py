@@ -115,5 +115,22 @@ class Run(Protocol):
         """The plan, and then any generated source."""
 
 
+DOUBT = "doubt"
+"""A scalar that the program of a `Function` gives. Unless it is 0, the results are withheld."""
+
+
+class Function(Protocol):
+    """A job of one step, whose arrays are all read where they lie, and whose results are new."""
+
+    size: int
+    """The bytes that it holds."""
+
+    def __call__(self, arrays: tuple[object, ...], trusted: bool = False) -> list[Array] | None:
+        """The results for data and state like the job's, in its order; and for anything else, None.
+
+        If `trusted`, doubt is ignored.
+        """
+
+
 class Engine(Protocol):
     def start(self, job: Job) -> Run: ...

@@ -13,24 +13,27 @@ from xpmlp.sparse import PARTS, SciPySparse
 _remembered = lru_cache(maxsize=128)(Traced)
 
 
-def graph_of(job: Job) -> Traced:
+def graph_of(job: Job, state: str = "state") -> Traced:
+    """`state` is the kind of input that the job's state is."""
     program: Any = job.program
-    return (_remembered if job.unchanging else Traced)(program, inputs_of(job))
+    return (_remembered if job.unchanging else Traced)(program, inputs_of(job, state))
 
 
-def inputs_of(job: Job) -> tuple[Input, ...]:
+def inputs_of(job: Job, state: str) -> tuple[Input, ...]:
     inputs = []
     for name, x in job.data.items():
         if x.ndim != 2 or x.shape[0] != job.n_rows:
             raise ValueError(f"{name} has shape {x.shape}: not a matrix of {job.n_rows} rows.")
         kind = "sparse" if isinstance(x, SciPySparse) else "data"
         inputs.append(_input(kind, name, (Size.DATA, x.shape[1]), x.dtype))
-    return *inputs, *[_input("state", k, x.shape, x.dtype) for k, x in job.state.items()]
+    return *inputs, *[_input(state, k, x.shape, x.dtype) for k, x in job.state.items()]
 
 
 @lru_cache(maxsize=4096)
 def _input(kind: Any, name: str, shape: tuple[Any, ...], dtype: Any) -> Input:
-    return Input(kind, name, shape, dtype.name if kind == "state" else dtype_for_kernels(dtype))
+    return Input(
+        kind, name, shape, dtype_for_kernels(dtype) if kind in ("data", "sparse") else dtype.name
+    )
 
 
 def arrays_of(job: Job) -> Arrays:

@@ -62,6 +62,11 @@ class Layer(ABC):
     def parameters(self) -> tuple[Parameter, ...]:
         return ()
 
+    @property
+    def statistics(self) -> tuple[Parameter, ...]:
+        """Those of its parameters that `forward` gives new values for."""
+        return ()
+
     @abstractmethod
     def forward(self, x: Array, context: Context) -> Forward: ...
 

@@ -86,6 +86,21 @@ class Network:
         return tuple(p for x in self._leaves if not isinstance(x, Dense) for p in x.parameters)
 
     @cached_property
+    def listed(self) -> tuple[str, ...]:
+        """The names of those three, in turn."""
+        return tuple(p.name for p in (*self.weights, *self.biases, *self.others))
+
+    @cached_property
+    def statistics(self) -> tuple[str, ...]:
+        """The names of those others that a forward pass measures."""
+        return tuple(p.name for layer in self._leaves for p in layer.statistics)
+
+    @cached_property
+    def trained_norms(self) -> tuple[str, ...]:
+        """The names of the rest, which have gradients."""
+        return tuple(p.name for p in self.others if p.name not in self.statistics)
+
+    @cached_property
     def is_built_in(self) -> bool:
         hidden = (layer.activation for layer in self._leaves if isinstance(layer, Activate))
         return all(map(is_built_in, (*self._leaves, *hidden, self.output, self.loss)))

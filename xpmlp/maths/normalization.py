@@ -85,7 +85,11 @@ class BatchNorm(Normalization):
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
-        return self.scale, self.shift, self.mean, self.variance
+        return self.scale, self.shift, *self.statistics
+
+    @property
+    def statistics(self) -> tuple[Parameter, ...]:
+        return self.mean, self.variance
 
     def forward(self, x: Array, context: Context) -> Forward:
         y, n = super().forward(x, context).y, _rows(x, context)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +19,7 @@ from xpmlp.maths.initializers import Initializer, starting_values
 from xpmlp.maths.losses import Loss
 from xpmlp.training import checks
 from xpmlp.training.architecture import Architecture
+from xpmlp.training.calls import Calls
 from xpmlp.training.fit import Course
 from xpmlp.training.memory import check_model_fits
 from xpmlp.training.options import check_launcher
@@ -62,7 +64,7 @@ class Core:
         dtype: "float32" or "float64".
         seed: Fixes the starting weights, row order and dropout, on every backend and engine.
         backend: "auto", "numpy", "cupy", a card such as "cupy:1", or an Array API module.
-        engine: "auto", "reference" or "compiled", for `fit`, `predict` and `classify`.
+        engine: "auto", "reference" or "compiled".
         precision: "tf32" or "bfloat16" lets the CUDA engine multiply wide float32 layers on tensor
             cores. Weights stay float32. Other engines always use full precision.
         n_threads: The most threads for the compiled CPU engine. Results do not depend on it.
@@ -80,6 +82,8 @@ class Core:
     weights: list[Array]
     biases: list[Array]
     norms: dict[str, Array]
+    _memory: Memory
+    _course: Course | None
 
     def __init__(
         self,
@@ -184,7 +188,7 @@ class Core:
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds nothing of a GPU, so it opens on a machine without CuPy."""
-        state = dict(vars(self))
+        state = {name: value for name, value in vars(self).items() if name != "_calls"}
         if library_of(self.weights[0]).on_gpu:
             arrays = self._network.sorted_out(self._values(NUMPY))
             state |= zip(("weights", "biases", "norms"), arrays, strict=True)
@@ -193,6 +197,15 @@ class Core:
             backend = get_backend(self.backend, self.weights[0])
             state["backend"] = backend.name if backend.on_gpu else backend
         return state
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in ("backend", "engine", "precision", "n_threads", "_network"):
+            self.__dict__.pop("_calls", None)
+        object.__setattr__(self, name, value)
+
+    @cached_property
+    def _calls(self) -> Calls:
+        return Calls()
 
     def __repr__(self) -> str:
         sizes, loss = "-".join(map(str, self.sizes)), name_of(self._network.loss)
@@ -215,5 +228,6 @@ class Core:
 
     def _keep(self, parameters: Arrays, memory: Memory, course: Course | None = None) -> None:
         """`course` is that of the checkpoint which the parameters came from."""
-        self.weights, self.biases, self.norms = self._network.sorted_out(parameters)
-        self._memory, self._course = memory, course
+        weights, biases, norms = self._network.sorted_out(parameters)
+        vars(self).update(weights=weights, biases=biases, norms=norms)
+        vars(self).update(_memory=memory, _course=course)

@@ -1,19 +1,29 @@
-"""The passes of an `MLP` one at a time, for a training loop of the caller's own."""
+"""The passes of an `MLP` one at a time, for a training loop of the caller's own.
+
+Each tries the function that an earlier call left, and otherwise checks its arrays: see `calls.py`.
+"""
 
 from dataclasses import replace
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
-from xpmlp.arrays import Array
-from xpmlp.backend import Backend, get_backend, library_of
-from xpmlp.maths.layers import Context
-from xpmlp.maths.optimizers import Optimizer, descend
+from xpmlp.arrays import Array, Arrays
+from xpmlp.backend import NUMPY, Backend, library_of
+from xpmlp.maths.optimizers import Optimizer
+from xpmlp.maths.settings import is_built_in
 from xpmlp.model.core import Core
 from xpmlp.training import checks, inspection
+from xpmlp.training.calls import key_of
 from xpmlp.training.inspection import Cache, Step
 from xpmlp.training.options import check_optimizer
+from xpmlp.training.passes import Backprop, BackwardPass, ForwardPass, Update
 from xpmlp.training.sparse import dense_only
-from xpmlp.training.state import check_converged
+from xpmlp.training.state import Memory, check_converged
+
+MOST_RULES_COMPILED = 8
+"""A loop that changes more than the learning rate at every step would compile at every step."""
 
 
 class Passes(Core):
@@ -24,47 +34,108 @@ class Passes(Core):
         >>> [dw.shape for dw in step.dw]
         [(2, 3), (3, 1)]
         """
-        backend = get_backend(self.backend, x)
-        data = checks.dataset(self._network, backend, dense_only(x), y, sample_weight)
-        with backend.active():
-            batch = data["x"], data["y"], data.get("sample_weight")
-            step = inspection.backprop(self._network, *batch, self._context(backend, data["x"]))
-        return step.to(library_of(x))
+        network, launcher = self._network, self._launcher(x)
+        data = checks.dataset(network, launcher.backend, dense_only(x), y, sample_weight)
+        key, state = ("backprop", data["x"].shape[0], *data), self._state(launcher.backend)
+        results = self._calls.run(key, Backprop(network), data, state, launcher)
+        return inspection.whole_step(network, results).to(library_of(x))
 
     def forward(self, x: Array) -> Cache:
         """The first half of `backprop`."""
-        backend = get_backend(self.backend, x)
-        rows = checks.inputs(self._network, backend, dense_only(x))
-        with backend.active():
-            cache = inspection.forward(self._network, rows, self._context(backend, rows))
-        return cache.to(library_of(x))
+        network = self._network
+        if type(x) is np.ndarray and (results := self._again("forward", x)):
+            return inspection.cache_of(network, results)
+        launcher = self._launcher(x)
+        data = {"x": checks.inputs(network, launcher.backend, dense_only(x))}
+        key, state = key_of("forward", network, data["x"]), self._state(launcher.backend)
+        results = self._calls.run(key, ForwardPass(network), data, state, launcher)
+        return inspection.cache_of(network, results).to(library_of(x))
 
     def backward(self, cache: Cache, da: Array) -> Step:
         """The second half, for a loss of your own: `da` is its gradient for `cache.a[-1]`."""
         checks.check_type("cache", cache, Cache, "forward")
-        backend = get_backend(self.backend, cache.x)
-        da = checks.output_gradient(self._network, backend, cache, da)
-        with backend.active():
-            step = inspection.backward(self._network, cache, da, self._context(backend, da))
-        return step.to(library_of(cache.x))
+        network = self._network
+        x, *ys = inspection.resumed_from(network, cache)
+        if type(cache.x) is np.ndarray and (results := self._again("backward", x, *ys, da)):
+            return inspection.step_of(network, cache, results, None)
+        launcher = self._launcher(cache.x)
+        backend = launcher.backend
+        da = checks.output_gradient(network, backend, cache, da)
+        if len(ys) != inspection.count_layers(network.body):
+            raise ValueError("cache has other layers. Pass one from this model's forward.")
+        kept = {"x": x, **{str(i): y for i, y in enumerate(ys)}, "da": da}
+        data = {name: backend.asarray(array, network.dtype) for name, array in kept.items()}
+        key, state = key_of("backward", network, x), self._state(backend)
+        results = self._calls.run(key, BackwardPass(network), data, state, launcher)
+        return inspection.step_of(network, cache, results, None).to(library_of(cache.x))
 
     def update(self, step: Step, optimizer: Optimizer) -> None:
         """Move the parameters by `step.dw` and `step.db`, as one step of `fit` would."""
         checks.check_type("step", step, Step, "backprop or backward")
-        backend, network = get_backend(self.backend, step.x), self._network
-        values = self._values(backend)
-        slots = self._memory.slots_for(network, values, check_optimizer(optimizer), backend)
-        state = {**values, **slots}
-        with backend.active(), np.errstate(all="ignore"):
-            # A gradient that has overflowed is divergence, and is reported as that below.
-            lists, others = {"dw": step.dw, "db": step.db}, {**step.dnorms, **step.statistics}
-            given = checks.parameters(network, backend, lists, others, finite=False)
-            state |= descend(optimizer, network.parameters, state, given, xp=backend.xp)
-        state |= {name: given[name] for name in step.statistics}
-        check_converged(state, backend)
-        self._keep(state, replace(self._memory, optimizer={name: state[name] for name in slots}))
+        network, memory = self._network, self._memory
+        rule, rate = _rule_and_rate(check_optimizer(optimizer), network.dtype)
+        others, results = {**step.dnorms, **step.statistics}, None
+        if rate is not None and type(step.x) is np.ndarray:
+            key = rule, *self.norms, *others, *memory.optimizer
+            parameters = *self.weights, *self.biases, *self.norms.values()
+            gradients = *step.dw, *step.db, *others.values()
+            arrays = *parameters, *memory.optimizer.values(), *gradients, rate
+            results = self._calls.again(key, arrays)
+        if results:
+            state = dict(zip((*network.listed, *memory.optimizer), results, strict=True))
+        else:
+            state = self._updated(step, optimizer, others)
+        slots = dict([*state.items()][len(network.listed) :])
+        self._keep(state, Memory(memory.seed, memory.epochs, slots))
 
-    def _context(self, backend: Backend, x: Array) -> Context:
-        xp, values = backend.xp, {**self._values(backend), **self._memory.noise(backend)}
-        positions = xp.arange(x.shape[0], dtype=xp.int64, device=backend.device)
-        return Context(xp, values, training=True, positions=positions)
+    def _updated(self, step: Step, optimizer: Optimizer, others: Arrays) -> dict[str, Array]:
+        """The parameters, and then the optimizer's state."""
+        network, launcher = self._network, self._launcher(step.x)
+        backend, values = launcher.backend, self._values(launcher.backend)
+        slots = self._memory.slots_for(network, values, optimizer, backend)
+        # A gradient that has overflowed is divergence, and is reported as that below.
+        lists = {"dw": step.dw, "db": step.db}
+        dense, norms = (
+            [p.name for p in network.weights + network.biases],
+            [p.name for p in network.others],
+        )
+        order = *network.trained_norms, *network.statistics
+        with np.errstate(all="ignore"):
+            given = checks.parameters(network, backend, lists, others, finite=False)
+        state = {**values, **slots, **{f"d{name}": given[name] for name in (*dense, *order)}}
+        rule, rate = _rule_and_rate(optimizer, network.dtype)
+        if rate is None or not launcher.has_functions or not self._may_compile(rule):
+            rule, launcher = optimizer, replace(launcher, engine="reference")
+        else:
+            state["rate"] = backend.asarray(rate)
+        names = network.listed + tuple(slots)
+        key = rule, *norms, *order, *slots
+        with np.errstate(all="ignore"):
+            results = self._calls.run(key, Update(network, rule, names), {}, state, launcher)
+        check_converged(new := dict(zip(names, results, strict=True)), backend)
+        return new
+
+    def _may_compile(self, rule: Optimizer) -> bool:
+        rules = self._calls.rules
+        if len(rules) < MOST_RULES_COMPILED:
+            rules.add(rule)
+        return rule in rules
+
+    def _again(self, name: str, *data: Array) -> Any:
+        noise = self._memory.noise(NUMPY).values()
+        arrays = *data, *self.weights, *self.biases, *self.norms.values(), *noise
+        return self._calls.again((name, data[0].shape, *self.norms), arrays)
+
+    def _state(self, backend: Backend) -> Arrays:
+        return {**self._values(backend), **self._memory.noise(backend)}
+
+
+def _rule_and_rate(optimizer: Optimizer, dtype: str) -> tuple[Optimizer, Array]:
+    """With its learning rate apart, one compiled update serves a whole schedule."""
+    return _split(optimizer, dtype) if is_built_in(optimizer) else (optimizer, None)
+
+
+@lru_cache
+def _split(optimizer: Any, dtype: str) -> tuple[Optimizer, Array]:
+    with np.errstate(over="ignore"):
+        return replace(optimizer, learning_rate=1.0), np.asarray(optimizer.learning_rate, dtype)

@@ -11,7 +11,7 @@ from xpmlp.model.core import Core
 from xpmlp.training import checks
 from xpmlp.training.data import needs_windows, predict_by_windows
 from xpmlp.training.options import check_optimizer
-from xpmlp.training.predict import hidden_activations, input_gradients, predict
+from xpmlp.training.predict import hidden_activations, input_gradients, predict_for_user
 from xpmlp.training.session import Descent, Session
 from xpmlp.training.sparse import dense_only
 
@@ -22,6 +22,10 @@ class Running(Core):
 
         Like `fit`, it reads a large memory map by windows, and takes chunks: of `x`, or `(x, y)`.
         """
+        if type(x) is np.ndarray:  # As an earlier call was, perhaps: see `calls.py`.
+            arrays = x, *self.weights, *self.biases, *self.norms.values()
+            if results := self._calls.again(("predict", x.shape, *self.norms), arrays):
+                return results[0]
         return library_of(x).asarray(self._predict(x)[0])
 
     def classify(self, x: Array) -> Array:
@@ -29,7 +33,7 @@ class Running(Core):
 
         Several sigmoid outputs are separate labels, and give shape (rows, outputs).
         """
-        a, backend = self._predict(x)
+        a, backend = (self.predict(x), NUMPY) if type(x) is np.ndarray else self._predict(x)
         with backend.active():
             if a.shape[1] == 1:
                 labels = a[:, 0] > 0.5
@@ -93,5 +97,6 @@ class Running(Core):
         backend = launcher.backend
         if needs_windows(x, backend):
             return predict_by_windows(self._network, self._values(backend), x, launcher), NUMPY
-        x = checks.inputs(self._network, backend, x)
-        return predict(self._network, self._values(backend), x, launcher), backend
+        return predict_for_user(
+            self._network, self._values(backend), x, launcher, self._calls
+        ), backend

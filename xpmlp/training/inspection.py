@@ -1,11 +1,12 @@
 """One pass with everything it computed on show, for people who write a loop of their own."""
 
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 from xpmlp.arrays import Array, Arrays
-from xpmlp.backend import Backend, library_of
-from xpmlp.maths.layers import Backward, Context, Forward, as_dtype_of
+from xpmlp.backend import Backend
+from xpmlp.maths.layers import Backward, Context, Forward, Layer, Sequential, as_dtype_of
 from xpmlp.maths.network import Network
 
 
@@ -19,7 +20,7 @@ class Cache:
     """What each activation was given, so after any normalisation."""
     a: list[Array]
     """Each layer's output, after any residual connection. `a[-1]` is the network's."""
-    _kept: Forward = field(repr=False)
+    _kept: Sequence[Array] = field(repr=False)
 
     def to(self, backend: Backend) -> Self:
         """The same, with every array on `backend`."""
@@ -55,55 +56,108 @@ class Step(Cache):
     """The running means and variances among `MLP.norms`, as `update` will leave them."""
 
 
-def forward(network: Network, x: Array, context: Context) -> Cache:
-    return _cache(*network.forward(x, context))
+# A pass gives a flat list of arrays, which an engine can compute. Those classes then name them.
 
 
-def backprop(network: Network, x: Array, y: Array, s: Array | None, context: Context) -> Step:
-    xp, cache = context.xp, forward(network, x, context)
-    z, a = cache.z[-1], cache.a[-1]
-    targets = network.targets(a, y, s, xp=xp)
+def forward(network: Network, x: Array, context: Context) -> list[Array]:
+    return _listed(*network.forward(x, context))
+
+
+def backward(
+    network: Network, x: Array, ys: Iterable[Array], da: Array, context: Context
+) -> list[Array]:
+    """`x` and `ys` are a forward pass's, as `resumed_from` gives them."""
+    xp, kept = context.xp, _restored(network.body, x, iter(ys))
+    a = as_dtype_of(da, network.output.forward(kept.y, xp=xp), xp)
+    dz = as_dtype_of(da, network.output.backward(da, kept.y, a, xp=xp), xp)
+    return _gradients(network, kept, da, dz, context)
+
+
+def backprop(
+    network: Network, x: Array, y: Array, s: Array | None, context: Context
+) -> list[Array]:
+    """The two lists, and then the loss."""
+    xp, (kept, a) = context.xp, network.forward(x, context)
+    z, targets = kept.y, network.targets(a, y, s, xp=xp)
     loss = network.mean_loss(z, a, targets, xp=xp) + network.penalty(targets, context)
     da, dz = network.da(a, targets, xp=xp), network.dz(z, a, targets, xp=xp)
-    return _step(network, cache, float(loss), da, dz, context)
+    return [*_listed(kept, a), *_gradients(network, kept, da, dz, context), loss]
 
 
-def backward(network: Network, cache: Cache, da: Array, context: Context) -> Step:
-    xp, kept, backend = context.xp, cache._kept, library_of(da)
-    if library_of(kept.x) != backend or kept.x.dtype != da.dtype:  # The model has moved since.
-        kept = network.body.forward(backend.asarray(kept.x, network.dtype), context)
-    cache = _cache(kept, as_dtype_of(da, network.output.forward(kept.y, xp=xp), xp))
-    dz = as_dtype_of(da, network.output.backward(da, kept.y, cache.a[-1], xp=xp), xp)
-    return _step(network, cache, None, da, dz, context)
+def cache_of(network: Network, arrays: Sequence[Array]) -> Cache:
+    n = len(network.weights)
+    return Cache(arrays[0], [*arrays[1 : 1 + n]], [*arrays[1 + n : 1 + 2 * n]], arrays)
 
 
-def _cache(kept: Forward, a: Array) -> Cache:
-    hidden = kept.inner[:-1]
-    z = [*(layer.inner[0].y for layer in hidden), kept.y]
-    return Cache(kept.x, z, [*(layer.y for layer in hidden), a], kept)
+def resumed_from(network: Network, cache: Cache) -> list[Array]:
+    """The input, and the output of every layer."""
+    kept = cache._kept
+    return [kept[0], *kept[1 + 2 * len(network.weights) : len(kept) - len(network.statistics)]]
 
 
-def _step(
-    network: Network, cache: Cache, loss: float | None, da: Array, dz: Array, context: Context
-) -> Step:
-    back = network.backward(dz, cache._kept, dz.shape[0], context, need_dx=True)
-    dw, db, dnorms = network.sorted_out(back.gradients)
-    return Step(
-        cache.x,
-        cache.z,
-        cache.a,
-        cache._kept,
-        loss,
-        dz=slopes_at_z(back, dz),
-        da=[*(layer.dx for layer in back.inner[1:]), da],
-        dw=dw,
-        db=db,
-        dx=back.dx * network.input_scale,
-        dnorms=dnorms,
-        statistics=dict(cache._kept.state),
+def count_layers(layer: Layer) -> int:
+    return 1 + sum(map(count_layers, layer.layers if isinstance(layer, Sequential) else ()))
+
+
+def step_of(network: Network, cache: Cache, arrays: Sequence[Array], loss: float | None) -> Step:
+    n, kept = len(network.weights), cache._kept
+    dz, da, dw, db = [[*arrays[i : i + n]] for i in range(0, 4 * n, n)]
+    dnorms = dict(zip(network.trained_norms, arrays[4 * n + 1 :], strict=True))
+    statistics = dict(
+        zip(network.statistics, kept[len(kept) - len(network.statistics) :], strict=True)
     )
+    return Step(
+        kept[0],
+        [*cache.z],
+        [*cache.a],
+        kept,
+        loss,
+        dz,
+        da,
+        dw,
+        db,
+        arrays[4 * n],
+        dnorms,
+        statistics,
+    )
+
+
+def whole_step(network: Network, arrays: Sequence[Array]) -> Step:
+    """From what `backprop` gave."""
+    split = -(4 * len(network.weights) + len(network.trained_norms) + 2)
+    return step_of(network, cache_of(network, arrays[:split]), arrays[split:-1], float(arrays[-1]))
 
 
 def slopes_at_z(back: Backward, dz: Array) -> list[Array]:
     """Each layer's dz, given the last one's."""
     return [*(layer.inner[1].dx for layer in back.inner[:-1]), dz]
+
+
+def inputs_of_activations(kept: Forward) -> list[Array]:
+    """Each layer's z."""
+    return [*(layer.inner[0].y for layer in kept.inner[:-1]), kept.y]
+
+
+def _listed(kept: Forward, a: Array) -> list[Array]:
+    def outputs(kept: Forward) -> list[Array]:
+        return [kept.y, *(y for inner in kept.inner for y in outputs(inner))]
+
+    hidden = (layer.y for layer in kept.inner[:-1])
+    return [kept.x, *inputs_of_activations(kept), *hidden, a, *outputs(kept), *kept.state.values()]
+
+
+def _restored(layer: Layer, x: Array, ys: Iterator[Array]) -> Forward:
+    y, inner = next(ys), list[Forward]()
+    for part in layer.layers if isinstance(layer, Sequential) else ():
+        inner.append(_restored(part, inner[-1].y if inner else x, ys))
+    return Forward(x, y, tuple(inner))
+
+
+def _gradients(
+    network: Network, kept: Forward, da: Array, dz: Array, context: Context
+) -> list[Array]:
+    back = network.backward(dz, kept, dz.shape[0], context, need_dx=True)
+    dw, db, dnorms = network.sorted_out(back.gradients)
+    hidden = (layer.dx for layer in back.inner[1:])
+    dx = back.dx if network.input_scale == 1 else back.dx * network.input_scale
+    return [*slopes_at_z(back, dz), *hidden, da, *dw, *db, dx, *dnorms.values()]

@@ -3,23 +3,63 @@
 import numpy as np
 
 from xpmlp.arrays import Array, Arrays
+from xpmlp.backend import NUMPY
 from xpmlp.engines import Launcher
-from xpmlp.engines.interface import Job, Program
+from xpmlp.engines.interface import DOUBT, Job, Program
 from xpmlp.maths.network import Network
 from xpmlp.sparse import SciPySparse
+from xpmlp.training import checks
+from xpmlp.training.calls import Calls, key_of
 from xpmlp.training.pacing import Pacer
+from xpmlp.training.passes import Prediction, WaryPredict
 from xpmlp.training.programs import Evaluate, Hidden, InputGradients, Predict
 
 # Batches are large enough to hide the cost of a step, and small enough to bound time and memory.
 MOST_ROWS = 2**16
 MOST_PRODUCTS = 2**31
 MOST_CELLS = 2**23
+FEW_ROWS = 1000
+"""For more, it pays to copy the weights into the engine's own layout."""
 
 
 def predict(network: Network, parameters: Arrays, x: Array, launcher: Launcher) -> Array:
     if not x.shape[0]:
         return _no_rows(network.n_outputs, network, launcher)
     return _results(_job(Predict(network), network, parameters, {"x": x}), launcher)["a"]
+
+
+def predict_for_user(
+    network: Network,
+    parameters: Arrays,
+    x: Array,
+    launcher: Launcher,
+    calls: Calls,
+    name: str = "x",
+) -> Array:
+    """The same for an `x` that has not been checked, by the quickest way for its size."""
+    backend = launcher.backend
+    if (
+        backend is NUMPY
+        and type(x) is np.ndarray
+        and x.dtype.kind == "f"
+        and x.shape[:1] > (FEW_ROWS,)
+    ):
+        # Looking for NaN beforehand would take as long as a narrow network does.
+        checks.check_features(network, name, x)
+        job = _job(
+            WaryPredict(network), network, parameters, {"x": checks.numeric(name, x, backend)}
+        )
+        (run, _), scanned = launcher.start(job), False
+        for logs in Pacer(job, run).advance(1):
+            if not scanned and (scanned := logs[DOUBT].any()):
+                checks.inputs(network, backend, x, name)
+        return run.results()["a"]
+    x = checks.inputs(network, backend, x, name)
+    if x.shape[0] <= FEW_ROWS:
+        key = key_of("predict", network, x)
+        if results := calls.compiled(key, Prediction(network), {"x": x}, parameters, launcher):
+            return results[0]
+    return predict(network, parameters, x, launcher)
 
 
 def hidden_activations(

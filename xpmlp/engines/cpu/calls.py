@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from xpmlp.compiler.formula import Term, formula_of
-from xpmlp.compiler.graph import REDUCTIONS, Extent, Node
+from xpmlp.compiler.graph import REDUCTIONS, Extent, Node, count
 from xpmlp.compiler.plan import Kernel, Stage, loop_shape
 from xpmlp.engines.cpu.layout import Layout
 from xpmlp.engines.cpu.loops import Fold, Map, Transpose
@@ -43,7 +43,7 @@ class Caller:
             yield others[node.op](node)
 
     def _map(self, kernel: Kernel, shape: tuple[Extent, int]) -> Call:
-        terms, nodes = formula_of(kernel, self.written)
+        terms, nodes = formula_of(kernel, self.written, lambda node: self.layout[node].outside)
         arguments = (x for pair in zip(terms, nodes, strict=True) for x in self._needs(*pair))
         return Call(Map(terms, self.lanes, down=shape[1] == 1), (ROWS, shape[1], *arguments))
 
@@ -62,6 +62,9 @@ class Caller:
         """One call for the whole panels of columns, and one for the narrower panel that is left."""
         (a, b, *extra), (flipped, in_place) = node.args, node.attr
         lanes, widest = self.target.lanes(node.dtype), self.target.registers // 8
+        n_rows = count(node.rows, self.batch_size)
+        if n_rows == 1:  # Nothing is used twice, so long runs of b matter most.
+            widest = self.target.registers // 2
         source = self.layout[a]
         if flipped:
             start, step = source.block() if node.chunks else source.block_of_columns()
@@ -75,8 +78,8 @@ class Caller:
             if cols:
                 vectors = min(-(-cols // lanes), widest)
                 height = min((self.target.registers * 3 // 4) // vectors, 8)
-                height = node.rows if isinstance(node.rows, int) and node.rows <= 4 else height
-                ragged = cols % lanes > 0 and (node.cols == 1 or in_place is not None)
+                height = n_rows if n_rows <= 4 else height
+                ragged = cols % lanes > 0 and (node.cols == 1 or self.layout[b].outside)
                 right = self._operand(b, extra, by_block=node.chunks > 0, col=col)
                 matrices = *left, *right, *self._result(node, col)
                 kernel = Outer(node.dtype, height, vectors, ragged, in_place)
@@ -123,7 +126,9 @@ class Caller:
 
     def _transpose(self, node: Node) -> Call:
         arguments = *self.layout[node.args[0]].block_of_columns(), *self._result(node)
-        kernel = Transpose(node.dtype, self.lanes, down=node.cols == 1)
+        kernel = Transpose(
+            node.dtype, self.lanes, node.cols == 1, self.layout[node.args[0]].outside
+        )
         return Call(kernel, (*arguments, ROWS, node.cols))
 
     def _operand(self, node: Node, extra: list[Node], *, by_block: bool, col: int = 0) -> Any:

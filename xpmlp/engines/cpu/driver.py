@@ -2,10 +2,11 @@
 
 One thread leads. For each phase it offers a share to every helper, does its own, and then does
 any that no helper has claimed. So a helper that is late, or descheduled, or never started, holds
-nobody up. All of this is in three small functions that serve every program.
+nobody up. A helper ends when it has been idle for about a millisecond, and is started again when
+there is a share for it. All of this is in three small functions that serve every program.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import IntEnum, auto
@@ -17,16 +18,28 @@ from xpmlp.engines.cpu.tape import SPAN_LENGTH, Slot
 from xpmlp.engines.cpu.target import Target
 
 SPINS = 2000  # Some tens of microseconds, after which a waiting thread offers its core to others.
+LAST_YIELDS = 4000  # After which a helper ends. They last from one call to the next of a loop.
 DONE, OFFERED, CLAIMED = range(3)
+MAILBOX_LENGTH = 32
+
+
+class Mail(IntEnum):
+    """The integers in a helper's mailbox. It begins as a frame does, so one line holds an offer."""
+
+    FRAME = Slot.STEP + 1
+    TICKET = auto()
+    ALIVE = 16
+    THREAD = auto()
 
 
 class Control(IntEnum):
     """The integers that describe one call of the driver."""
 
     STOP = 0
-    """Set from Python. Helpers go home, and a step that has changed nothing yet is given up."""
+    """Set from Python. A step that has changed nothing yet is given up."""
     TAPE = auto()
     FRAMES = auto()
+    N_FRAMES = auto()
     FRAME_LENGTH = auto()
     N_ROWS = auto()
     BATCH_SIZE = auto()
@@ -34,8 +47,13 @@ class Control(IntEnum):
     FIRST_STEP = auto()
     """The step that the logs begin with."""
     WORK = auto()
-    YIELD = auto()
-    """The addresses of `Work` and of `sched_yield`."""
+    LEAD = auto()
+    HELP = auto()
+    """The addresses of those functions."""
+    CREW = auto()
+    """The address of a mailbox for each share, or 0 if the leader works alone."""
+    CONTRACT = auto()
+    """The address of one from `binding.py`."""
     STEPS_DONE = 24
     """Over the whole run. It has a cache line to itself."""
 
@@ -64,9 +82,9 @@ class Work:
                 frame[Slot.CHUNK_BEGUN] = row - start
                 place = Variable(calls)
                 with f.repeat(lambda: tape[place.get()].differs(0)):
-                    call = tape + place.get()
-                    _call(call[0], call + 2, frame)
-                    place.set(place.get() + 2 + call[1])
+                    entry = tape + place.get()
+                    call(entry[0], entry + 2, frame)
+                    place.set(place.get() + 2 + entry[1])
         return f
 
 
@@ -101,19 +119,16 @@ class Lead:
 
 @dataclass(frozen=True)
 class Help:
-    """`help(control, frame)`: do the shares that are offered in `frame`, until told to stop."""
+    """`help(mailbox)`, a thread's whole life: do the shares on offer, until they stop coming."""
 
     def write(self, target: Target) -> Function:
-        f = Function("ptr", "ptr")
-        control, frame = map(Pointer, f.parameters)
-        ticket = frame + Slot.TICKET
-
-        def wanted() -> Value:
-            return _read(control + Control.STOP).equals(0)
-
-        with _denormals_flushed(f, target), f.repeat(wanted):
-            _wait(f, target, control, lambda: _read(ticket).differs(OFFERED) & wanted())
-            _claim(f, control, frame)
+        f = Function("ptr")
+        mailbox, idle = Pointer(f.parameters[0]), Variable(f.constant(0))
+        with _denormals_flushed(f, target), f.repeat(lambda: idle.get() < SPINS + LAST_YIELDS):
+            _rest(f, target, idle)
+            with _claimed(f, mailbox):
+                idle.set(0)
+        _write(mailbox + Mail.ALIVE, 0)
         return f
 
 
@@ -121,40 +136,71 @@ def _run_phase(
     f: Function, target: Target, control: Pointer, phase: Pointer, news: dict[Slot, Value]
 ) -> None:
     frames, length = Pointer.at(control[Control.FRAMES]), control[Control.FRAME_LENGTH]
-    with f.loop(0, phase[0]) as s:
-        frame = frames + s * length
+    crew, n_shares = control[Control.CREW], phase[0]
+    own = crew.equals(0).where(n_shares, 1)
+
+    def mailbox(s: Value) -> Pointer:
+        return Pointer.at(crew) + s * MAILBOX_LENGTH
+
+    def post(place: Pointer, s: Value) -> None:
         for slot, value in {**news, Slot.SHARE: phase[1 + s]}.items():
-            frame[slot] = value
-        _write(frame + Slot.TICKET, OFFERED)
-    _call(control[Control.WORK], control, frames)
-    with f.loop(1, phase[0]) as s:
-        _claim(f, control, frames + s * length)
-    with f.loop(1, phase[0]) as s:
-        _wait(f, target, control, lambda: _read(frames + s * length + Slot.TICKET).differs(DONE))
+            place[slot] = value
+
+    with f.loop(own, n_shares) as s:
+        post(box := mailbox(s), s)
+        box[Mail.FRAME] = (frames + s * length).address.reinterpret("int64", "ptrtoint")
+        _write(box + Mail.TICKET, OFFERED)
+        with f.when(_read(box + Mail.ALIVE).equals(0)):
+            _start_helper(f, control, box)
+    with f.loop(0, own) as s:
+        post(frames + s * length, s)
+        call(control[Control.WORK], control, frames + s * length)
+    with f.loop(own, n_shares) as s, _claimed(f, mailbox(s)):
+        pass
+    with f.loop(own, n_shares) as s:
+        idle = Variable(f.constant(0))
+        with f.repeat(lambda: _read(mailbox(s) + Mail.TICKET).differs(DONE)):
+            _rest(f, target, idle)
 
 
-def _claim(f: Function, control: Pointer, frame: Pointer) -> None:
-    """Do the share in `frame`, if it is on offer and no other thread gets it first."""
-    ticket = frame + Slot.TICKET
+@contextmanager
+def _claimed(f: Function, mailbox: Pointer) -> Iterator[None]:
+    """Do the share on offer, if no other thread gets it first, and then the block."""
+    ticket = mailbox + Mail.TICKET
     with f.when(_read(ticket).equals(OFFERED)):
         swap = f"cmpxchg {ticket.address}, i64 {OFFERED}, i64 {CLAIMED} acquire acquire"
         outcome = f.emit("int64", 1, swap).name
         with f.when(f.emit("bool", 1, f"extractvalue {{i64, i1}} {outcome}, 1")):
-            _call(control[Control.WORK], control, frame)
+            frame = Pointer.at(mailbox[Mail.FRAME])
+            for slot in range(Slot.STEP + 1):
+                frame[slot] = mailbox[slot]
+            control = Pointer.at(frame[Slot.CONTROL])
+            call(control[Control.WORK], control, frame)
             _write(ticket, DONE)
+            yield
 
 
-def _wait(f: Function, target: Target, control: Pointer, waiting: Callable[[], Value]) -> None:
+def _start_helper(f: Function, control: Pointer, mailbox: Pointer) -> None:
+    """If the system refuses a thread, the leader finds the share unclaimed, and does it."""
+    _write(mailbox + Mail.ALIVE, 1)
+    thread, nothing = mailbox + Mail.THREAD, Value(f, "null", "ptr")
+    arguments = [thread.address, nothing, Pointer.at(control[Control.HELP]).address]
+    refusal = f.call("pthread_create", [*arguments, mailbox.address], "int32")
+    with f.when(refusal.equals(0)):
+        f.call("pthread_detach", [thread.load()], "int32")
+    with f.when(refusal.differs(0)):
+        _write(mailbox + Mail.ALIVE, 0)
+
+
+def _rest(f: Function, target: Target, idle: Variable) -> None:
     def pause() -> None:
         if target.is_x86:
             f.call("llvm.x86.sse2.pause", [])
         else:
             f.call("llvm.aarch64.hint", [f.constant(1, "int32")])
 
-    spins = Variable(f.constant(0))
-    with f.repeat(waiting):
-        f.either(spins.get() < SPINS, pause, lambda: _call(control[Control.YIELD]))
-        spins.set(spins.get() + 1)
+    f.either(idle.get() < SPINS, pause, lambda: f.call("sched_yield", [], "int32"))
+    idle.set(idle.get() + 1)
 
 
 @contextmanager
@@ -180,7 +226,7 @@ def _denormals_flushed(f: Function, target: Target) -> Iterator[None]:
     enter(callers)
 
 
-def _call(address: Value, *pointers: Pointer) -> None:
+def call(address: Value, *pointers: Pointer) -> None:
     address.f.call(Pointer.at(address).address, [pointer.address for pointer in pointers])
 
 

@@ -8,7 +8,9 @@ import numpy as np
 from xpmlp.arrays import Array, Arrays
 from xpmlp.compiler.describe import describe
 from xpmlp.engines.cpu.build import Build, build
+from xpmlp.engines.cpu.costs import SLOW_STEP
 from xpmlp.engines.cpu.driver import Control
+from xpmlp.engines.cpu.function import CpuFunction
 from xpmlp.engines.cpu.tape import Slot
 from xpmlp.engines.cpu.target import Target
 from xpmlp.engines.cpu.threads import Team
@@ -28,6 +30,14 @@ class CpuEngine:
     def start(self, job: Job) -> "CpuRun":
         built = build(graph_of(job), job.batch_size, self.n_threads, self.target)
         return CpuRun(job, built)
+
+    def function(self, job: Job) -> CpuFunction | None:
+        """None for a step so long that Ctrl-C should be able to end it."""
+        traced = graph_of(job, "borrowed")
+        built = build(traced, job.batch_size, self.n_threads, self.target)
+        inputs = [*job.data.values(), *job.state.values()]
+        is_short = built.cost < SLOW_STEP
+        return CpuFunction(built, inputs, traced.results, job.n_rows) if is_short else None
 
 
 class CpuRun:

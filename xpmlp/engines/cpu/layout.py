@@ -21,6 +21,8 @@ from xpmlp.engines.signature import data_leaves
 LINE = 64
 SLACK = 256
 """Bytes after each buffer, which vectors may be read from but nothing is written to."""
+COUNTERS = {"log": Slot.STEP, "rows": Slot.POSITION, "array": Slot.FIRST_ROW}
+"""What says where in each kind of result a block belongs."""
 
 
 class Buffer(NamedTuple):
@@ -33,6 +35,11 @@ class Buffer(NamedTuple):
     """In bytes, for one chunk."""
     counter: int = Slot.FIRST_ROW
     """The slot that tells a block's first row."""
+
+    @property
+    def outside(self) -> bool:
+        """Whether it is the caller's, and so has no padding."""
+        return self.origin >= Slot.OUTSIDE
 
     def all(self, col: int = 0) -> tuple[Varying, int]:
         """A kernel's arguments for the whole matrix, from column `col` on."""
@@ -62,8 +69,11 @@ class Layout:
 
         for name, cols, dtype in data_leaves(inputs):
             self._place_outside(name, cols, dtype, Slot.ZERO)
-        for given in (given for given in inputs if given.kind == "state"):
-            self.named[given.name] = self._in_arena(*as_matrix(given.shape), given.dtype)
+        for kind, name, shape, dtype in inputs:
+            if kind == "state":
+                self.named[name] = self._in_arena(*as_matrix(shape), dtype)
+            elif kind == "borrowed":
+                self._place_outside(name, as_matrix(shape)[1], dtype, Slot.FIRST_ROW)
         for node in (node for stage in schedule.private for node in stage.nodes):
             buffer = self._padded(node.rows, node.cols, node.dtype)
             self._buffers[node] = buffer._replace(offset=self.scratch_bytes, counter=Slot.FIRST_ROW)
@@ -84,8 +94,7 @@ class Layout:
                 copies = max(node.chunks, 1)
                 self._buffers[node] = self._in_arena(node.rows, node.cols, node.dtype, copies)
             elif node.op == "store" and node.attr.kind != "state":
-                counter = Slot.STEP if node.attr.kind == "log" else Slot.POSITION
-                self._place_outside(node.attr.name, node.cols, node.dtype, counter)
+                self._place_outside(node.attr.name, node.cols, node.dtype, COUNTERS[node.attr.kind])
 
     def _place_locals(self, stage: Stage, start: int) -> int:
         def padded(node: Node) -> Buffer:

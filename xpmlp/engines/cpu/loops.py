@@ -95,7 +95,8 @@ class _Mapper:
                     else start
                 )
             case "load":
-                return (argument.row(self.row if term.by_row else 0) + self.offset).load(self.lanes)
+                start = argument.row(self.row if term.by_row else 0) + self.offset
+                return start.load(self.lanes, edge)
             case "take" if args[0].lanes > 1:
                 return argument.row(args[0]).gather()
             case "take":
@@ -180,18 +181,21 @@ class Transpose:
     lanes: int
     down: bool
     """The result has one column, and so no padding."""
+    outside: bool
+    """The source has none."""
 
     def write(self, target: Target) -> KernelFunction:
         f, lanes = KernelFunction(), self.lanes
         source, result = f.matrix(self.dtype), f.matrix(self.dtype)
         rows, cols = f.varying(), f.word()
         with f.loop(0, rows, lanes) as i:
+            left = rows - i if self.outside else None
             if self.down:
-                (result.start + i).store((source.start + i).load(lanes), rows - i)
+                (result.start + i).store((source.start + i).load(lanes, left), rows - i)
             else:
                 with f.loop(0, cols, lanes) as j:
                     starts = [source.row((j + k).call("smin", cols - 1)) + i for k in range(lanes)]
-                    square = _transposed([start.load(lanes) for start in starts])
+                    square = _transposed([start.load_first(left, lanes) for start in starts])
                     # Rows past the end land on the last one, which is written after them.
                     for k in reversed(range(lanes)):
                         (result.row((i + k).call("smin", rows - 1)) + j).store(square[k])

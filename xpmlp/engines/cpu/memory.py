@@ -1,6 +1,7 @@
 """Generated code's access to memory, and to the arguments of its call."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from xpmlp.engines.cpu.ir import BITS, ELEMENT, Function, Value, type_of
@@ -31,19 +32,20 @@ class Pointer:
 
     def load(self, lanes: int = 1, left: Value | None = None) -> Value:
         """`lanes` elements. If only `left` are there, the rest are not touched, and read as 0."""
+        if left is None:
+            return self.load_first(None, lanes)
+        branches = (partial(self.load_first, count, lanes) for count in (None, left))
+        return self.address.f.either(left >= lanes, *branches)  # type: ignore[no-any-return]
+
+    def load_first(self, count: Value | None, lanes: int) -> Value:
+        """The same with no branch, for where a mask is nearly always needed, or never."""
         f, stored = self.address.f, self._stored
-
-        def plain() -> Value:
+        if count is None:
             text = f"load {type_of(stored, lanes)}, {self.address}, align {BITS[stored] // 8}"
-            return f.emit(stored, lanes, text)
-
-        def masked() -> Value:
-            zeros = f.constant(0, stored, lanes)
-            args = [self.address, first_lanes(left, lanes), zeros]
-            return f.call(f"llvm.masked.load.{zeros.mangled}.p0", args, stored, lanes)
-
-        value: Value = plain() if left is None else f.either(left >= lanes, plain, masked)
-        return value.cast(self.dtype)
+            return f.emit(stored, lanes, text).cast(self.dtype)
+        zeros = f.constant(0, stored, lanes)
+        args = [self.address, first_lanes(count, lanes), zeros]
+        return f.call(f"llvm.masked.load.{zeros.mangled}.p0", args, stored, lanes).cast(self.dtype)
 
     def store(self, value: Value, left: Value | None = None) -> None:
         f, value = self.address.f, value.cast(self._stored)

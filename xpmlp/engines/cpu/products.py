@@ -9,7 +9,7 @@ from typing import Any
 
 from xpmlp.compiler.operands import InPlace
 from xpmlp.engines.cpu.ir import Value, Variable
-from xpmlp.engines.cpu.memory import KernelFunction, Pointer, first_lanes
+from xpmlp.engines.cpu.memory import KernelFunction, Pointer
 from xpmlp.engines.cpu.operations import OPERATIONS, across_lanes
 from xpmlp.engines.cpu.target import Target
 
@@ -33,7 +33,7 @@ class _Operand:
         return self._source.row(i if self._indices is None else self._indices[i])  # type: ignore[no-any-return]
 
     def load(self, start: Pointer, lanes: int, left: Value | None) -> Value:
-        vector = start.load(lanes, left if self._in_place else None).cast(self._dtype)
+        vector = start.load_first(left, lanes).cast(self._dtype)
         return vector if self._scale is None else vector * self._scale
 
 
@@ -118,12 +118,9 @@ class Dot:
             sums = [[Variable(zero) for _ in b_rows] for _ in a_rows]
 
             def add(k: Value, left: Value | None) -> None:
-                def cleared(vector: Value) -> Value:  # Padding may hold NaN.
-                    return vector if left is None else first_lanes(left, lanes).where(vector, 0)
-
-                vectors = [cleared((b_row + k).load(lanes)) for b_row in b_rows]
+                vectors = [(b_row + k).load_first(left, lanes) for b_row in b_rows]
                 for a_row, totals in zip(a_rows, sums, strict=True):
-                    x = cleared(a.load(a_row + k, lanes, left))
+                    x = a.load(a_row + k, lanes, left)
                     for y, total in zip(vectors, totals, strict=True):
                         total.set(x.call("fmuladd", y, total.get()))
 

@@ -28,9 +28,8 @@ SPAN_LENGTH = 6
 class Slot(IntEnum):
     """The integers in a frame, of which each share has one. Kernels' arguments derive from them."""
 
-    # The leader writes the first cache line, to hand over a share.
-    TICKET = 0
-    SHARE = auto()
+    # These come from the leader, with each share.
+    SHARE = 0
     MAY_QUIT = auto()
     BATCH_START = auto()
     BATCH_SIZE = auto()
@@ -38,7 +37,8 @@ class Slot(IntEnum):
     STEP = auto()
     """Counted from the start of the call."""
 
-    ZERO = 16
+    ZERO = auto()
+    CONTROL = auto()
     FIRST_ROW = auto()
     ROWS = auto()
     """Of the block."""

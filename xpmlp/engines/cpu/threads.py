@@ -1,28 +1,28 @@
-"""Calling the driver, with helper threads when they pay.
-
-Threads last for one call, so none is left idle, and a fork finds none.
-"""
+"""Calling the driver, with helper threads when they pay."""
 
 import ctypes
+import os
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from time import perf_counter
 
-from xpmlp.arrays import Array
+from xpmlp.compiler.storage import round_up
 from xpmlp.engines.cpu.build import Build
 from xpmlp.engines.cpu.costs import SLOW_STEP
-from xpmlp.engines.cpu.driver import Control
-from xpmlp.engines.cpu.workspace import Workspace, address
+from xpmlp.engines.cpu.driver import MAILBOX_LENGTH, Control
+from xpmlp.engines.cpu.workspace import Workspace
 from xpmlp.interrupts import interrupts_held
 
 # In vector multiply-adds, which take about 0.2 ns each.
-WORTH_STARTING_THREADS = 3 * 10**6
+WORTH_STARTING_THREADS = 5 * 10**5
 SURE_TO_GAIN = 5 * 10**6
 TRIAL = 10**7
 SLICE = 2 * 10**8
 
 _leader = cache(ctypes.CFUNCTYPE(None, ctypes.c_void_p))
-_helper = cache(ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p))
+_idle_crews: dict[int, list[int]] = defaultdict(list)
+os.register_at_fork(after_in_child=_idle_crews.clear)  # Their helpers stayed in the parent.
 
 
 class Team:
@@ -64,17 +64,14 @@ class Team:
         self._work_alone = SLICE if lost else self._work_alone - steps * cost
 
     def _lead_with_helpers(self, steps: int) -> None:
-        # Nothing may be raised here while a thread still writes to the workspace.
-        with interrupts_held(self._stop), ThreadPoolExecutor(self._built.n_shares) as pool:
-            try:
-                for frame in self._space.frames[1:]:
-                    pool.submit(self._help, frame)
-                if self._built.cost < SLOW_STEP:
-                    self._lead(steps)
-                else:  # Python hears Ctrl-C only on this thread, and outside compiled code.
-                    pool.submit(self._lead, steps).result()
-            finally:
-                self._stop()
+        with Crew(self._space):
+            if self._built.cost < SLOW_STEP:
+                self._lead(steps)
+                return
+            # Python hears Ctrl-C only on this thread, and outside compiled code. Nothing may be
+            # raised here while another still writes to the workspace.
+            with interrupts_held(self._stop), ThreadPoolExecutor(1) as pool:
+                pool.submit(self._lead, steps).result()
 
     def _stop(self) -> None:
         self._space.control[Control.STOP] = 1
@@ -83,5 +80,28 @@ class Team:
         self._space.control[Control.STEPS_WANTED] = steps
         _leader(self._built.lead)(self._space.control_address)
 
-    def _help(self, frame: Array) -> None:
-        _helper(self._built.help)(self._space.control_address, address(frame))
+
+class Crew:
+    """In its block, a workspace has mailboxes for helpers, which no other call is using."""
+
+    def __init__(self, space: Workspace) -> None:
+        self._control, self._size = space.control, 1 << (len(space.frames) - 1).bit_length()
+
+    def __enter__(self) -> None:
+        try:
+            self._control[Control.CREW] = _idle_crews[self._size].pop()
+        except IndexError:
+            self._control[Control.CREW] = _new_crew(self._size)
+
+    def __exit__(self, *error: object) -> None:
+        crew, self._control[Control.CREW] = self._control[Control.CREW], 0
+        _idle_crews[self._size].append(crew)
+
+
+def _new_crew(n_shares: int) -> int:
+    """It is never freed, even as Python ends, because helpers outlive the call that starts them."""
+    calloc = ctypes.CDLL(None).calloc
+    calloc.restype, calloc.argtypes = ctypes.c_void_p, [ctypes.c_size_t] * 2
+    if not (start := calloc(n_shares + 1, 8 * MAILBOX_LENGTH)):
+        raise MemoryError
+    return round_up(start, 8 * MAILBOX_LENGTH)

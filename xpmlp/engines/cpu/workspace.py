@@ -1,8 +1,5 @@
 """The memory that one run of a compiled program works in."""
 
-import ctypes
-from functools import cache
-
 import numpy as np
 
 from xpmlp.arrays import Array
@@ -20,7 +17,7 @@ class Workspace:
     """The arena, each share's scratch memory and frame, and the driver's control words."""
 
     def __init__(self, built: Build) -> None:
-        layout, n_shares = built.layout, built.n_shares
+        layout, n_shares, self._tape = built.layout, built.n_shares, built.tape
         arena, scratch = round_up(layout.arena_bytes, PAGE), round_up(layout.scratch_bytes, PAGE)
         self.memory = allocate(arena + n_shares * scratch)
 
@@ -29,15 +26,17 @@ class Workspace:
         words = allocate(8 * (head + n_shares * length)).view(np.int64)
         words[:] = 0
         self.control, self.frames = words[:head].data, words[head:].reshape(n_shares, length)
-        self.control_address = address(words)
+        self.frames[:, Slot.CONTROL] = self.control_address = address(words)
         self.frames[:, Slot.ARENA] = start = address(self.memory)
         self.frames[:, Slot.SCRATCH] = start + arena + scratch * np.arange(n_shares)
         for slot, value in {
-            Control.TAPE: address(built.tape),
+            Control.TAPE: address(self._tape),
             Control.FRAMES: address(self.frames),
+            Control.N_FRAMES: n_shares,
             Control.FRAME_LENGTH: length,
             Control.WORK: built.work,
-            Control.YIELD: _sched_yield(),
+            Control.LEAD: built.lead,
+            Control.HELP: built.help,
         }.items():
             self.control[slot] = value
 
@@ -65,8 +64,3 @@ def allocate(size: int) -> Array:
 
 def address(array: Array) -> int:
     return int(array.ctypes.data)
-
-
-@cache
-def _sched_yield() -> int:
-    return ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0

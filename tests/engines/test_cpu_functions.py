@@ -1,0 +1,176 @@
+"""Single calls read the caller's arrays in place, and decline any that are not as expected."""
+
+import copy
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.engines.jobs import fenced
+from tests.helpers import assert_close, assert_same_bits
+from xpmlp import MLP, SGD, Adam, DivergenceError, RMSprop
+from xpmlp.engines.cpu import engine
+from xpmlp.training import checks
+
+pytestmark = pytest.mark.usefixtures("guarded")
+
+WIDTHS = st.sampled_from([1, 2, 3, 4, 5, 16, 17, 70, 130])
+
+
+def twins(sizes=(5, 7, 3), **options):
+    options = {"seed": 0, "dtype": "float64", **options}
+    return [MLP(sizes, engine=name, **options) for name in ("compiled", "reference")]
+
+
+def rows(n=4, width=5):
+    return np.random.default_rng(0).normal(size=(n, width))
+
+
+def fence(net):
+    net.weights, net.biases = [*map(fenced, net.weights)], [*map(fenced, net.biases)]
+    net.norms = {name: fenced(array) for name, array in net.norms.items()}
+
+
+def one_step(net, x, optimizer):
+    cache = net.forward(x)
+    step = net.backward(cache, fenced(np.cos(cache.a[-1])))
+    net.update(step, optimizer)
+    return [
+        *step.z,
+        *step.a,
+        *step.dz,
+        *step.da,
+        *step.dw,
+        step.dx,
+        *net.weights,
+        *net.norms.values(),
+    ]
+
+
+@settings(max_examples=12)
+@given(
+    st.lists(WIDTHS, min_size=2, max_size=4),
+    st.sampled_from([1, 2, 3, 9, 50]),
+    st.sampled_from([{}, {"dropout": 0.3, "normalization": "layer"}, {"normalization": "batch"}]),
+    st.sampled_from([SGD(0.1, 0.9), Adam(eps=0.1, clip_norm=1.0, ema=0.9), RMSprop(eps=0.1)]),
+)
+def test_any_network_matches_the_reference_and_reads_nothing_beyond_an_array(
+    cpu, sizes, n_rows, options, optimizer
+):
+    net, reference = twins(sizes, activations=["tanh"] * (len(sizes) - 1), **options)
+    x = fenced(rows(n_rows, sizes[0]))
+    for _ in range(2):
+        fence(net)
+        found = [net.predict(x), *one_step(net, x, optimizer)]
+        expected = [reference.predict(x), *one_step(reference, x, optimizer)]
+        for a, b in zip(found, expected, strict=True):
+            np.testing.assert_allclose(a, b, rtol=1e-7, atol=1e-8)
+
+
+def test_threads_give_the_same_bits(eager_threads):
+    nets = [MLP([150, 130, 3], seed=0, engine="compiled", n_threads=n) for n in (1, 3)]
+    for n_rows in 1, 40:
+        x = rows(n_rows, 150).astype(np.float32)
+        assert_same_bits(*([net.predict(x), *one_step(net, x, Adam())] for net in nets))
+
+
+def test_a_loop_is_checked_in_python_only_at_first_and_a_new_rate_compiles_nothing(monkeypatch):
+    net, _ = twins(dropout=0.1, normalization="batch")
+    for _ in range(2):
+        one_step(net, rows(), Adam()), net.predict(rows())
+    monkeypatch.delattr(checks, "parameters")
+    monkeypatch.delattr(engine.CpuEngine, "function")
+    before = net.weights[0]
+    one_step(net, rows(), Adam(0.0)), net.predict(rows())
+    assert_same_bits([net.weights[0]], [before])
+
+
+def test_a_loop_that_keeps_changing_its_rule_stops_compiling():
+    nets = twins()
+    for i in range(12):
+        found, expected = (one_step(net, rows(), SGD(0.1, 0.5 + i / 100)) for net in nets)
+    assert_close(found[-1], expected[-1], 1e-12)
+    assert len(nets[0]._calls.rules) == 8
+
+
+EDITS = {
+    "in place": lambda net: net.weights[0][0].fill(0.5),
+    "an item": lambda net: net.biases.__setitem__(1, np.ones(3)),
+    "a list": lambda net: setattr(net, "weights", [2 * w for w in net.weights]),
+    "to a list": lambda net: net.biases.__setitem__(1, [1, 2, 3]),
+    "dtype": lambda net: net.biases.__setitem__(1, np.arange(3)),
+    "byte order": lambda net: net.biases.__setitem__(1, np.arange(3, dtype=">f8")),
+    "layout": lambda net: net.weights.__setitem__(0, np.asfortranarray(net.weights[0])),
+    "strides": lambda net: net.biases.__setitem__(1, np.arange(6.0)[::2]),
+    "order": lambda net: setattr(net, "norms", dict(reversed(net.norms.items()))),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_any_edit_between_calls_is_seen(edit):
+    nets = twins(normalization="layer")
+    for net in nets:
+        net.predict(rows())
+        EDITS[edit](net)
+    for _ in range(2):
+        assert_close(*(net.predict(rows()) for net in nets), 1e-12)
+
+
+@pytest.mark.parametrize("n_rows", [4, 3000])
+@pytest.mark.parametrize("value", [np.nan, -np.inf, 1e300])
+def test_a_bad_input_is_named_on_a_later_call_too(n_rows, value):
+    net, x = twins(dtype="float32")[0], rows(n_rows)
+    net.weights[0][:] = 1  # So relu would hide a negative infinity.
+    net.predict(x)
+    x[-1, 2] = value
+    with pytest.raises(ValueError, match=rf"x\[{n_rows - 1}, 2\] is"):
+        net.predict(x)
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda net: net.biases[0].fill(-np.inf), r"biases\[0\]"),
+        (lambda net: net.norms["variance[0]"].fill(np.inf), r"variance\[0\]"),
+        (lambda net: net.weights.__setitem__(0, np.ones((7, 5))), "shape"),
+        (lambda net: net.weights.__setitem__(0, np.ones((5, 7, 1))), "shape"),
+        (lambda net: net.weights.__setitem__(0, None), "None"),
+        (lambda net: net.weights.pop(), "has 1 arrays"),
+        (lambda net: setattr(net, "engine", "steam"), "engine"),
+    ],
+)
+@pytest.mark.parametrize("method", ["predict", "forward"])
+def test_a_bad_model_is_named_on_a_later_call_too(method, edit, message):
+    net, _ = twins(normalization="batch")
+    getattr(net, method)(rows())
+    edit(net)
+    with pytest.raises((ValueError, TypeError), match=message):
+        getattr(net, method)(rows())
+
+
+def test_a_later_update_that_diverges_changes_nothing():
+    net, _ = twins()
+    for _ in range(2):
+        one_step(net, rows(), Adam())
+    before, step = copy.deepcopy(net), net.backprop(rows(), rows(4, 3))
+    step.dw[1][0, 0] = 1e200  # Only its square overflows.
+    with pytest.raises(DivergenceError):
+        net.update(step, Adam())
+    assert_same_bits(one_step(net, rows(), Adam()), one_step(before, rows(), Adam()))
+
+
+def test_results_are_new_arrays_and_a_used_model_can_be_pickled():
+    net, _ = twins()
+    first = net.predict(rows())
+    kept = first.copy()
+    net.predict(2 * rows())
+    assert_same_bits([first, pickle.loads(pickle.dumps(net)).predict(rows())], [kept, kept])
+
+
+def test_many_threads_can_call_at_once():
+    net, inputs = twins()[0], [i * rows() for i in range(400)]
+    with ThreadPoolExecutor(8) as pool:
+        assert_same_bits(list(pool.map(net.predict, inputs)), [net.predict(x) for x in inputs])

@@ -1,0 +1,119 @@
+"""Running a program once, on a few rows, where Python's own overhead would be most of the time.
+
+The first call of a kind checks its arrays in Python, and leaves a compiled function behind. Later
+calls hand that function whatever the user passed. It declines unless every array is exactly like
+the first call's, and finite; and then the call is checked in Python after all.
+"""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from xpmlp.arrays import Array, Arrays, Namespace
+from xpmlp.compiler.storage import round_up
+from xpmlp.engines import Launcher
+from xpmlp.engines.interface import DOUBT, Batch, Function, Job
+from xpmlp.engines.reference import RealBatch
+from xpmlp.engines.signature import dtype_for_kernels
+from xpmlp.maths.network import Network
+from xpmlp.maths.settings import is_built_in
+from xpmlp.sparse import Sparse
+
+MOST_KEPT, MOST_BYTES_KEPT = 16, 2**25
+
+
+@dataclass(frozen=True)
+class Once:
+    """A program that gives a list of arrays."""
+
+    network: Network
+
+    def __call__(self, values: Arrays, batch: Batch, *, xp: Namespace) -> Arrays:
+        results, watched = self.compute(values, batch, xp)
+        return {f"result {i}": x for i, x in enumerate(results)} | {DOUBT: doubt(watched, xp)}
+
+    def compute(
+        self, values: Arrays, batch: Batch, xp: Namespace
+    ) -> tuple[list[Array], list[Array]]:
+        """The results, and arrays that are finite only if what the program reads is."""
+        raise NotImplementedError
+
+
+def doubt(arrays: Iterable[Array], xp: Namespace) -> Array:
+    """0 if they are all finite, and otherwise NaN."""
+    by_shape: dict[tuple[Any, ...], Array] = {}
+    for x in arrays:  # Those of one shape can then share a loop.
+        by_shape[x.shape] = by_shape[x.shape] + 0 * x if x.shape in by_shape else 0 * x
+    by_rows: dict[Any, Array] = {}
+    for x in by_shape.values():
+        total = xp.sum(x, axis=1) if x.ndim == 2 else xp.sum(x)
+        by_rows[total.shape] = by_rows[total.shape] + total if total.shape in by_rows else total
+    return sum(xp.sum(total) for total in by_rows.values())
+
+
+def key_of(call: str, network: Network, x: Array) -> tuple[Any, ...]:
+    """What a call is known by. Arrays go by their order, so that of a model's `norms` counts."""
+    return call, tuple(x.shape), *(p.name for p in network.others)
+
+
+class Calls:
+    """One model's functions. A function is taken out while it runs, so threads never share one."""
+
+    def __init__(self) -> None:
+        self._ready: dict[Hashable, Function] = {}
+        self.rules: set[Hashable] = set()
+        """The optimizers that an update has been compiled for."""
+
+    def again(self, key: Hashable, arrays: tuple[Any, ...]) -> Sequence[Array] | None:
+        """The results for unchecked arrays, in the order that `compiled` had them, or None."""
+        function = self._ready.pop(key, None)
+        if function is None:
+            return None
+        results = function(arrays)
+        self._ready[key] = function
+        return results
+
+    def compiled(
+        self, key: Hashable, program: Once, data: Arrays, state: Arrays, launcher: Launcher
+    ) -> Sequence[Array] | None:
+        """The results for checked arrays, or None if the engine has no function for them."""
+        n_rows = _rows(data)
+        ours = program.network.is_built_in and is_built_in(getattr(program, "optimizer", None))
+        if not (n_rows and ours and launcher.has_functions) or isinstance(data.get("x"), Sparse):
+            return None
+        data, state = ({k: _plain(x) for k, x in given.items()} for given in (data, state))
+        arrays, function = (*data.values(), *state.values()), self._ready.pop(key, None)
+        if function is None or (results := function(arrays, trusted=True)) is None:
+            # Rounding up lets calls on a similar number of rows share one compiled plan.
+            size = round_up(n_rows, 1 << max(n_rows.bit_length() - 3, 0))
+            function = launcher.function(Job(program, data, state, n_rows, size, unchanging=True))
+            if function is None:
+                return None
+            results = function(arrays, trusted=True)
+        if function.size <= MOST_BYTES_KEPT:
+            self._ready[key] = function
+            for oldest in list(self._ready)[:-MOST_KEPT]:
+                self._ready.pop(oldest, None)
+        return results
+
+    def run(
+        self, key: Hashable, program: Once, data: Arrays, state: Arrays, launcher: Launcher
+    ) -> Sequence[Array]:
+        """The same, or else the program's as it is written."""
+        if (results := self.compiled(key, program, data, state, launcher)) is not None:
+            return results
+        backend = launcher.backend
+        with backend.active():
+            batch = RealBatch(backend, 0, _rows(data), 0)
+            return program.compute({**data, **state}, batch, backend.xp)[0]
+
+
+def _rows(data: Arrays) -> int:
+    return int(data["x"].shape[0]) if data else 1
+
+
+def _plain(x: Array) -> Array:
+    x = np.asarray(x, dtype_for_kernels(x.dtype), order="C")
+    return x if x.flags.aligned else x.copy()
