@@ -239,18 +239,25 @@ class Softplus(Activation):
 class Mish(Activation):
     """A smooth rectifier that dips below zero.
 
-    forward    y  = z * t,   where t = tanh(softplus(z))
-    backward   dz = dy * (t + z (1 - t²) sigmoid(z))
+    forward    y  = z * t,   where t = tanh(softplus(z)) = n / (n + 2), n = e (e + 2), e = exp(z)
+    backward   dz = dy * (t + 4 z e (e + 1) / (n + 2)²)
     """
 
     init = "he"
 
     def forward(self, z: Array, *, xp: Namespace) -> Array:
-        return z * xp.tanh(softplus(z, xp=xp))
+        return z * self._parts(z, xp)[0]
 
     def backward(self, dy: Array, z: Array, y: Array, *, xp: Namespace) -> Array:
-        t = xp.tanh(softplus(z, xp=xp))
-        return dy * (t + z * (1 - t * t) * sigmoid(z, xp=xp))
+        t, rest = self._parts(z, xp)
+        return dy * (t + rest)
+
+    def _parts(self, z: Array, xp: Namespace) -> tuple[Array, Array]:
+        z = xp.minimum(z, 21.0)  # From here on t rounds to 1, and n could overflow.
+        e = xp.exp(z)
+        n = e * (e + 2)
+        r = 1 / (n + 2)
+        return n * r, 4 * z * (e * r) * ((e + 1) * r)
 
 
 @dataclass(frozen=True)

@@ -44,8 +44,9 @@ class Build:
 
 @lru_cache(maxsize=128)
 def build(traced: Traced, batch_size: int, n_threads: int, target: Target) -> Build:
-    stores = rewrite(traced.stores, ChooseProducts(target, batch_size))
-    stores = split_sums(stores, batch_size, target)
+    borrowed = frozenset(given.name for given in traced.inputs if given.kind == "borrowed")
+    stores = rewrite(traced.stores, ChooseProducts(target, batch_size, borrowed))
+    stores = split_sums(stores, batch_size, target, borrowed)
     stores = keep_last_phase_short(stores, batch_size, target)
     plan = make_plan(stores)
     schedule = Schedule(plan, target, batch_size, n_threads)

@@ -9,8 +9,10 @@ import numpy as np
 from xpmlp.compiler.formula import Term, formula_of
 from xpmlp.compiler.graph import REDUCTIONS, Extent, Node, count
 from xpmlp.compiler.plan import Kernel, Stage, loop_shape
+from xpmlp.engines.cpu.costs import ELEMENTARY, depth_of
 from xpmlp.engines.cpu.layout import Layout
-from xpmlp.engines.cpu.loops import Fold, Map, Transpose
+from xpmlp.engines.cpu.loops import Fold, Transpose
+from xpmlp.engines.cpu.maps import Map
 from xpmlp.engines.cpu.products import Dot, Outer
 from xpmlp.engines.cpu.sparse import SparseProduct
 from xpmlp.engines.cpu.tape import Call, Slot, Varying
@@ -45,7 +47,9 @@ class Caller:
     def _map(self, kernel: Kernel, shape: tuple[Extent, int]) -> Call:
         terms, nodes = formula_of(kernel, self.written, lambda node: self.layout[node].outside)
         arguments = (x for pair in zip(terms, nodes, strict=True) for x in self._needs(*pair))
-        return Call(Map(terms, self.lanes, down=shape[1] == 1), (ROWS, shape[1], *arguments))
+        down, is_long = shape[1] == 1, any(t.op in ELEMENTARY or t.op in REDUCTIONS for t in terms)
+        abreast = 4 if is_long and not down and count(shape[0], self.batch_size) >= 8 else 1
+        return Call(Map(terms, self.lanes, down, abreast), (ROWS, shape[1], *arguments))
 
     def _needs(self, term: Term, node: Node) -> tuple[int | Varying, ...]:
         if term.op == "load" and not term.by_row:
@@ -60,7 +64,7 @@ class Caller:
 
     def _outer(self, node: Node) -> Iterator[Call]:
         """One call for the whole panels of columns, and one for the narrower panel that is left."""
-        (a, b, *extra), (flipped, in_place) = node.args, node.attr
+        (a, b, *extra), (flipped, in_place, _) = node.args, node.attr
         lanes, widest = self.target.lanes(node.dtype), self.target.registers // 8
         n_rows = count(node.rows, self.batch_size)
         if n_rows == 1:  # Nothing is used twice, so long runs of b matter most.
@@ -72,7 +76,7 @@ class Caller:
         else:
             left = *(source.block_of_columns() if node.chunks else source.block()), 1
         rows = _extent(node.rows) if node.chunks else ROWS
-        depth = ROWS if node.chunks else _extent(a.rows if flipped else a.cols)
+        depth = ROWS if node.chunks else _extent(depth_of(node))
         rest: int = node.cols % (widest * lanes)
         for col, cols in (0, node.cols - rest), (node.cols - rest, rest):
             if cols:
@@ -87,15 +91,17 @@ class Caller:
 
     def _dot(self, node: Node) -> Call:
         a, b, *extra = node.args
-        cols = min(node.cols, 4)
-        rows = 4 if 5 * cols < self.target.registers else 2
+        n_rows, (_, in_place, interleaved) = count(node.rows, self.batch_size), node.attr
+        cols = min(node.cols, 8 if n_rows == 1 else 4)
+        rows = n_rows if n_rows <= 2 else 4 if 5 * cols < self.target.registers else 2
+        depth = depth_of(node)
         if node.across:  # The block is of the rows of b, which are the result's columns.
             matrices: Any = *self.layout[a].all(), *self.layout[b].block()
-            rest = *self.layout[node].block_of_columns(), _extent(node.rows), b.cols, ROWS
+            rest = *self.layout[node].block_of_columns(), _extent(node.rows), depth, ROWS
         else:
             matrices = *self._operand(a, extra, by_block=True), *self.layout[b].all()
-            rest = *self._result(node), ROWS, b.cols, Varying(node.cols)
-        return Call(Dot(node.dtype, rows, cols, node.attr.in_place), (*matrices, *rest))
+            rest = *self._result(node), ROWS, depth, Varying(node.cols)
+        return Call(Dot(node.dtype, rows, cols, in_place, interleaved), (*matrices, *rest))
 
     def _sparse(self, node: Node) -> Call:
         flipped, (start, stop, *rest) = node.attr, node.args

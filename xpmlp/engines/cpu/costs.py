@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from xpmlp.compiler.graph import LEAVES, Node, count
+from xpmlp.compiler.graph import LEAVES, Extent, Node, count
 from xpmlp.engines.cpu.target import Target
 
-SLOW = dict.fromkeys(("exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "pow"), 15)
+ELEMENTARY = frozenset(["exp", "expm1", "log", "log1p", "tanh", "sin", "cos"])
+SLOW = dict.fromkeys([*ELEMENTARY, "pow"], 15)
 SLOW |= {"divide": 6, "sqrt": 10, "transpose": 12, "take": 6, "store": 3}
 SLOW_STEP = 5 * 10**8  # About a tenth of a second.
 ENTRIES_A_ROW = 50  # Of a sparse matrix: a guess, since a plan serves any.
@@ -16,14 +17,10 @@ def work(node: Node, batch_size: int, target: Target) -> int:
         return 0
     lanes = target.lanes("float32" if node.dtype == "bool" else node.dtype)
     if node.op in ("outer", "dot"):
-        a, b = node.args[:2]
-        depth = (
-            b.cols
-            if node.op == "dot"
-            else count(a.rows if node.attr.flipped else a.cols, batch_size)
-        )
+        depth = count(depth_of(node), batch_size)
         along, across = (node.cols, depth) if node.op == "outer" else (depth, node.cols)
-        return int(count(node.rows, batch_size) * across * -(-along // lanes))
+        # With few rows, it is reading b that takes the time.
+        return int(max(count(node.rows, batch_size), 4) * across * -(-along // lanes))
     if node.op == "sparse":
         return int(
             (batch_size * ENTRIES_A_ROW + count(node.rows, batch_size)) * 6 * -(-node.cols // lanes)
@@ -32,6 +29,12 @@ def work(node: Node, batch_size: int, target: Target) -> int:
     rows, cols = count(walked.rows, batch_size), walked.cols
     vectors = -(-rows // lanes) if cols == 1 and node.op != "fold" else rows * -(-cols // lanes)
     return int(vectors * SLOW.get(node.op, 1))
+
+
+def depth_of(product: Node) -> Extent:
+    """The length of its sums."""
+    a = product.args[0]
+    return a.rows if product.attr.flipped else a.cols
 
 
 def row_bytes(node: Node) -> int:

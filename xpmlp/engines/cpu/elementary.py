@@ -100,10 +100,12 @@ def _wave(x: Value, name: str, quarter_turns: int) -> Value:
         return (turns & 2).equals(0).where(result, -result)
 
     # Beyond this, multiples of the parts of π/2 are no longer exact, and the C library takes over.
-    far = x.call("fabs") > 2**24
-    if far.lanes > 1:
-        far = x.f.call(f"llvm.vector.reduce.or.{far.mangled}", [far], "bool")
-    return x.f.either(far, lambda: x.call(name), quickly)  # type: ignore[no-any-return]
+    near, far = quickly(), x.call("fabs") > 2**24
+    any_far = (
+        x.f.call(f"llvm.vector.reduce.or.{far.mangled}", [far], "bool") if x.lanes > 1 else far
+    )
+    # Lane by lane, so that no result depends on its neighbours.
+    return x.f.either(any_far, lambda: far.where(x.call(name), near), lambda: near)  # type: ignore[no-any-return]
 
 
 def _nearest(x: Value, factor: Fraction, bias: int = 0) -> tuple[Value, Value]:

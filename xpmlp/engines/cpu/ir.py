@@ -104,6 +104,11 @@ class Value:
         mask = self.f.vector(picks, "int32")
         return self.f.emit(self.dtype, len(picks), f"shufflevector {self}, {other}, {mask}")
 
+    def split(self, n_parts: int) -> list["Value"]:
+        size = self.lanes // n_parts
+        starts = range(0, self.lanes, size)
+        return [self.shuffle(self, range(i, i + size)) for i in starts] if n_parts > 1 else [self]
+
     def reinterpret(self, dtype: str, instruction: str = "bitcast") -> "Value":
         return self.f.emit(
             dtype, self.lanes, f"{instruction} {self} to {type_of(dtype, self.lanes)}"
@@ -129,6 +134,14 @@ class Value:
         return self.reinterpret(
             dtype, ("sext" if self.is_signed else "zext") if widens else "trunc"
         )
+
+
+def joined(vectors: list[Value]) -> Value:
+    """A power of two of vectors as one. LLVM gives it several registers, and takes them in turn."""
+    while len(vectors) > 1:
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [x.shuffle(y, range(2 * x.lanes)) for x, y in pairs]
+    return vectors[0]
 
 
 class Variable:

@@ -60,10 +60,10 @@ class Pointer:
         # Masked access is slow on most processors without AVX-512, so only a row's end pays it.
         plain() if left is None else f.either(left >= value.lanes, plain, masked)
 
-    def prepare_to_write(self) -> None:
-        """A hint to take the line from other cores' caches. It cannot fault, wherever it points."""
+    def prefetch(self, *, to_write: bool) -> None:
+        """A hint to bring its line near. It cannot fault, wherever it points."""
         f = self.address.f
-        options = (f.constant(option, "int32") for option in (1, 3, 1))
+        options = (f.constant(option, "int32") for option in (to_write, 3, 1))
         f.call("llvm.prefetch.p0", [self.address, *options])
 
     def gather(self) -> Value:

@@ -18,6 +18,8 @@ class Method(NamedTuple):
 
     flipped: bool = False
     in_place: InPlace | None = None
+    interleaved: bool = False
+    """Of a "dot": b is not transposed, and its few columns lie in turn with no padding."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class ChooseProducts:
 
     target: Target
     batch_size: int
+    borrowed: frozenset[str]
 
     def __call__(self, graph: Graph, node: Node) -> Node:
         if node.op != "product":
@@ -49,6 +52,8 @@ class ChooseProducts:
             swapped = max(n, 2) * k * vectors(m) + transposing(m, n)
             if 2 * swapped < usual and not b_flipped:  # a.T @ b is the transpose of b.T @ a.
                 return graph.transpose(self._outer(graph, b, a, flipped=True))
+        elif m <= 2 and 1 < n <= 4 and not b_flipped and b.attr in self.borrowed:
+            return self._dot(graph, a, b, interleaved=True)
         else:
             padded = n if n <= 4 else round_up(n, 4)
             dots = max(m, 4) * padded * (1.3 * vectors(k) + 5) + (not b_flipped) * transposing(k, n)
@@ -63,11 +68,14 @@ class ChooseProducts:
         whole = tuple(range(0 if flipped else 1, len(args)))
         return graph.node("outer", args, shape, a.dtype, Method(flipped, how), whole)
 
-    def _dot(self, graph: Graph, a: Node, b: Node) -> Node:
-        source, extra, how = in_place(graph, a, self._count(b.rows))
+    def _dot(self, graph: Graph, a: Node, b: Node, *, interleaved: bool = False) -> Node:
+        cols = b.cols if interleaved else b.rows
+        source, extra, how = in_place(graph, a, self._count(cols))
         whole = (0, 1, 3)[: 1 + len(extra)] if how else (1,)
         args = source, b, *extra
-        return graph.node("dot", args, (a.rows, b.rows), b.dtype, Method(False, how), whole)
+        return graph.node(
+            "dot", args, (a.rows, cols), b.dtype, Method(False, how, interleaved), whole
+        )
 
     def _count(self, extent: Extent) -> int:
         return count(extent, self.batch_size)

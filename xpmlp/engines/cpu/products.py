@@ -104,6 +104,8 @@ class Dot:
     rows: int
     cols: int
     in_place: InPlace | None = None
+    interleaved: bool = False
+    """It is a @ b instead, for a b of exactly `cols` columns and no padding."""
 
     def write(self, target: Target) -> KernelFunction:
         f, lanes = KernelFunction(), target.lanes(self.dtype)
@@ -118,7 +120,10 @@ class Dot:
             sums = [[Variable(zero) for _ in b_rows] for _ in a_rows]
 
             def add(k: Value, left: Value | None) -> None:
-                vectors = [(b_row + k).load_first(left, lanes) for b_row in b_rows]
+                if self.interleaved:
+                    vectors = self._columns(b.row(k), left, lanes)
+                else:
+                    vectors = [(b_row + k).load_first(left, lanes) for b_row in b_rows]
                 for a_row, totals in zip(a_rows, sums, strict=True):
                     x = a.load(a_row + k, lanes, left)
                     for y, total in zip(vectors, totals, strict=True):
@@ -132,6 +137,11 @@ class Dot:
             results = [[total.get() for total in totals] for totals in sums]
             self._store([c.row(row) + j for row in rows], results, n_cols - j)
         return f
+
+    def _columns(self, start: Pointer, left: Value | None, lanes: int) -> list[Value]:
+        n = self.cols
+        mixed = start.load_first(None if left is None else left * n, lanes * n)
+        return [mixed.shuffle(mixed, range(s, lanes * n, n)) for s in range(n)]
 
     def _store(self, rows: list[Pointer], sums: list[list[Value]], left: Value) -> None:
         width = 1 << (self.cols - 1).bit_length()

@@ -7,6 +7,8 @@ Splitting a sum changes its rounding, so all this follows the sizes and the mach
 the number of threads.
 """
 
+from collections.abc import Container
+
 from xpmlp.compiler.graph import (
     BATCH,
     Graph,
@@ -24,14 +26,20 @@ from xpmlp.engines.cpu.target import Target
 
 WORTH_A_CHUNK = 30_000
 LONGEST_CHUNK = 2**15  # Rounding grows with the length of a sum.
+MOST_ROWS_FOR_OWNERS = 200
+"""With more, the products dwarf the traffic, and an owner's dot products are the slower kind."""
 WORTH_OWNING = 2**16
 """Bytes of traffic saved, which pay for the two barriers that it takes."""
 
 
-def split_sums(stores: list[Node], batch_size: int, target: Target) -> list[Node]:
+def split_sums(
+    stores: list[Node], batch_size: int, target: Target, borrowed: Container[str]
+) -> list[Node]:
     if chunks := count_chunks(stores, batch_size, target):
         return batch_in_chunks(stores, chunks)
-    return keep_state_with_owners(stores, batch_size, target) if target.cores > 1 else stores
+    if target.cores == 1 or batch_size > MOST_ROWS_FOR_OWNERS:
+        return stores
+    return keep_state_with_owners(stores, batch_size, target, borrowed)
 
 
 def count_chunks(stores: list[Node], batch_size: int, target: Target) -> int:
@@ -57,14 +65,21 @@ def count_chunks(stores: list[Node], batch_size: int, target: Target) -> int:
     return kept // results if kept > max(8 * results, 2**26) else 0
 
 
-def keep_state_with_owners(stores: list[Node], batch_size: int, target: Target) -> list[Node]:
-    """The thread that updates some rows of a large matrix also does every product with them."""
+def keep_state_with_owners(
+    stores: list[Node], batch_size: int, target: Target, borrowed: Container[str]
+) -> list[Node]:
+    """The thread that updates some rows of a large matrix also does every product with them.
+
+    For a few rows, a borrowed matrix is shared out likewise, so that each core reads only a part.
+    """
     updated = {store.attr.name for store in stores}
 
     def is_large(w: Node) -> bool:
         rows = count(w.rows, batch_size)
         # In place of w, a chunk's result and part of the input pass, and later: hence the 1.5.
         saved = row_bytes(w) * (rows - 1.5 * batch_size * (1 + rows / (2 * w.cols)))
+        if w.op == "state" and w.attr in borrowed:
+            return batch_size < 8 and w.cols > 4 and saved > 8 * WORTH_OWNING
         return w.op == "state" and w.attr in updated and saved > WORTH_OWNING
 
     def rule(graph: Graph, node: Node) -> Node:
