@@ -13,7 +13,7 @@ from xpmlp.engines.cpu import jit
 from xpmlp.engines.cpu.calls import Caller
 from xpmlp.engines.cpu.driver import Help, Lead, Work
 from xpmlp.engines.cpu.layout import Layout
-from xpmlp.engines.cpu.methods import ChooseProducts, keep_last_phase_short
+from xpmlp.engines.cpu.methods import ChooseProducts, keep_last_phase_short, read_rows_in_turn
 from xpmlp.engines.cpu.schedule import Schedule
 from xpmlp.engines.cpu.tape import record
 from xpmlp.engines.cpu.target import Target
@@ -47,7 +47,7 @@ def build(traced: Traced, batch_size: int, n_threads: int, target: Target) -> Bu
     borrowed = frozenset(given.name for given in traced.inputs if given.kind == "borrowed")
     stores = rewrite(traced.stores, ChooseProducts(target, batch_size, borrowed))
     stores = split_sums(stores, batch_size, target, borrowed)
-    stores = keep_last_phase_short(stores, batch_size, target)
+    stores = keep_last_phase_short(read_rows_in_turn(stores), batch_size, target)
     plan = make_plan(stores)
     schedule = Schedule(plan, target, batch_size, n_threads)
 

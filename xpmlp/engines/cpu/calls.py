@@ -94,7 +94,7 @@ class Caller:
         n_rows, (_, in_place, interleaved) = count(node.rows, self.batch_size), node.attr
         cols = min(node.cols, 8 if n_rows == 1 else 4)
         rows = n_rows if n_rows <= 2 else 4 if 5 * cols < self.target.registers else 2
-        depth = depth_of(node)
+        depth: Any = depth_of(node)
         if node.across:  # The block is of the rows of b, which are the result's columns.
             matrices: Any = *self.layout[a].all(), *self.layout[b].block()
             rest = *self.layout[node].block_of_columns(), _extent(node.rows), depth, ROWS

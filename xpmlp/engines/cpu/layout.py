@@ -68,7 +68,7 @@ class Layout:
         self._buffers: dict[Node, Buffer] = {}
 
         for name, cols, dtype in data_leaves(inputs):
-            self._place_outside(name, cols, dtype, Slot.ZERO)
+            self._place_outside(name, cols, dtype, Slot.POSITION)
         for kind, name, shape, dtype in inputs:
             if kind == "state":
                 self.named[name] = self._in_arena(*as_matrix(shape), dtype)

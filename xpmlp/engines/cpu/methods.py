@@ -3,7 +3,16 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from xpmlp.compiler.graph import Extent, Graph, Node, count, in_order, reduces_batch, rewrite
+from xpmlp.compiler.graph import (
+    Extent,
+    Graph,
+    Node,
+    count,
+    in_order,
+    readers,
+    reduces_batch,
+    rewrite,
+)
 from xpmlp.compiler.operands import InPlace, in_place
 from xpmlp.compiler.storage import round_up
 from xpmlp.engines.cpu.costs import SLOW_STEP, work
@@ -79,6 +88,25 @@ class ChooseProducts:
 
     def _count(self, extent: Extent) -> int:
         return count(extent, self.batch_size)
+
+
+def read_rows_in_turn(stores: list[Node]) -> list[Node]:
+    """Rows that are taken in order, for one product alone, arrive while that product computes."""
+    users = readers(in_order(stores))
+    lone = {n.args[0].attr for n in users if _is_in_turn(n) and len(users[n]) == 1}
+
+    def rule(graph: Graph, node: Node) -> Node:
+        if node.op != "outer" or node.attr.flipped or node.chunks or not _is_in_turn(node.args[0]):
+            return node
+        data = node.args[0].args[0]
+        args = (data if data.attr in lone else node.args[0]), *node.args[1:]
+        return graph.node(node.op, args, node.shape, node.dtype, node.attr, node.whole)
+
+    return rewrite(stores, rule)
+
+
+def _is_in_turn(node: Node) -> bool:
+    return node.op == "take" and [arg.op for arg in node.args] == ["data", "positions"]
 
 
 def keep_last_phase_short(stores: list[Node], batch_size: int, target: Target) -> list[Node]:
