@@ -20,7 +20,7 @@ from xpmlp.engines.cpu.target import Target
 SPINS = 2000  # Some tens of microseconds, after which a waiting thread offers its core to others.
 LAST_YIELDS = 4000  # After which a helper ends. They last from one call to the next of a loop.
 DONE, OFFERED, CLAIMED = range(3)
-MAILBOX_LENGTH = 32
+MAILBOX_LENGTH, CORE_WORDS = 48, 16
 
 
 class Mail(IntEnum):
@@ -30,6 +30,8 @@ class Mail(IntEnum):
     TICKET = auto()
     ALIVE = 16
     THREAD = auto()
+    CORES = 32
+    """Room for a mask of them."""
 
 
 class Control(IntEnum):
@@ -151,7 +153,7 @@ def _run_phase(
         box[Mail.FRAME] = (frames + s * length).address.reinterpret("int64", "ptrtoint")
         _write(box + Mail.TICKET, OFFERED)
         with f.when(_read(box + Mail.ALIVE).equals(0)):
-            _start_helper(f, control, box)
+            _start_helper(f, target, control, box)
     with f.loop(0, own) as s:
         post(frames + s * length, s)
         call(control[Control.WORK], control, frames + s * length)
@@ -180,16 +182,30 @@ def _claimed(f: Function, mailbox: Pointer) -> Iterator[None]:
             yield
 
 
-def _start_helper(f: Function, control: Pointer, mailbox: Pointer) -> None:
+def _start_helper(f: Function, target: Target, control: Pointer, mailbox: Pointer) -> None:
     """If the system refuses a thread, the leader finds the share unclaimed, and does it."""
     _write(mailbox + Mail.ALIVE, 1)
     thread, nothing = mailbox + Mail.THREAD, Value(f, "null", "ptr")
     arguments = [thread.address, nothing, Pointer.at(control[Control.HELP]).address]
     refusal = f.call("pthread_create", [*arguments, mailbox.address], "int32")
     with f.when(refusal.equals(0)):
+        if "linux" in target.triple:
+            _send_to_another_core(f, thread.load(), mailbox + Mail.CORES)
         f.call("pthread_detach", [thread.load()], "int32")
     with f.when(refusal.differs(0)):
         _write(mailbox + Mail.ALIVE, 0)
+
+
+def _send_to_another_core(f: Function, thread: Value, cores: Pointer) -> None:
+    """Linux may queue a new thread behind its maker for many milliseconds, beside an idle core."""
+    size, here = f.constant(8 * CORE_WORDS), f.call("sched_getcpu", [], "int32").cast("uint64")
+    refusal = f.call("pthread_getaffinity_np", [thread, size, cores.address], "int32")
+    with f.when(refusal.equals(0) & (here < 64 * CORE_WORDS)):
+        word, bit = cores + (here >> 6), f.constant(1) << (here & 63)
+        allowed = word.load()
+        for mask in allowed & ~bit, allowed:
+            word.store(mask)
+            f.call("pthread_setaffinity_np", [thread, size, cores.address], "int32")
 
 
 def _rest(f: Function, target: Target, idle: Variable) -> None:

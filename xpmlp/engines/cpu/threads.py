@@ -104,4 +104,4 @@ def _new_crew(n_shares: int) -> int:
     calloc.restype, calloc.argtypes = ctypes.c_void_p, [ctypes.c_size_t] * 2
     if not (start := calloc(n_shares + 1, 8 * MAILBOX_LENGTH)):
         raise MemoryError
-    return round_up(start, 8 * MAILBOX_LENGTH)
+    return round_up(start, 128)
