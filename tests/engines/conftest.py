@@ -63,7 +63,7 @@ def guarded():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(workspace, "allocate", poisoned)
-        patch.setattr(engine, "MOST_BYTES_SPARED", 0)
+        patch.setattr(workspace, "MOST_BYTES_SPARED", -1)
         build.build.cache_clear()
         patch.setattr(engine.CpuRun, "advance", checked)
         patch.setattr(engine, "outputs", _fenced_outputs(engine.outputs))

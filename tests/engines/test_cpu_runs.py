@@ -17,7 +17,7 @@ from xpmlp import MLP, SGD, Adam
 from xpmlp.backend import NUMPY
 from xpmlp.compiler.plan import make_plan
 from xpmlp.engines import Launcher
-from xpmlp.engines.cpu import build, driver, jit, threads
+from xpmlp.engines.cpu import build, driver, engine, jit, threads, workspace
 from xpmlp.engines.interface import Job
 from xpmlp.maths.activations import LeakyReLU
 
@@ -152,3 +152,13 @@ def test_long_products_stay_out_of_the_last_phase_which_ctrl_c_cannot_stop(
 def test_data_of_the_wrong_shape_never_reaches_a_kernel(data):
     with pytest.raises(ValueError, match="not a matrix of 10 rows"):
         run(SGD, {"x": np.ones((10, 3)), "y": data}, engine="compiled")
+
+
+def test_finished_runs_leave_only_so_much_memory_behind(monkeypatch):
+    monkeypatch.setattr(workspace, "MOST_BYTES_SPARED", 2**22)
+    monkeypatch.setattr(engine, "SPARES", spares := workspace.Spares())
+    for width in 3000, 3100, 3200, 30_000:
+        MLP([40, width, 1], engine="compiled", n_threads=1).fit(
+            np.ones((8, 40)), np.ones(8), epochs=1
+        )
+        assert 0 < sum(space.memory.size for space in spares._kept.values()) <= 2**22

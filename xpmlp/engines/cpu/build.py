@@ -1,9 +1,7 @@
 """From a program to a tape: the steps of the CPU compiler, in order."""
 
-from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 from xpmlp.arrays import Array
 from xpmlp.compiler.graph import Node, in_order, rewrite
@@ -20,7 +18,7 @@ from xpmlp.engines.cpu.target import Target
 from xpmlp.engines.cpu.traffic import split_sums
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Build:
     """A compiled program. Any number of runs can share it."""
 
@@ -38,8 +36,6 @@ class Build:
     lead: int
     help: int
     """The addresses of the driver's functions."""
-    spares: deque[Any] = field(default_factory=lambda: deque(maxlen=1))
-    """A workspace that a finished run has left for the next."""
 
 
 @lru_cache(maxsize=128)

@@ -14,12 +14,9 @@ from xpmlp.engines.cpu.function import CpuFunction
 from xpmlp.engines.cpu.tape import Slot
 from xpmlp.engines.cpu.target import Target
 from xpmlp.engines.cpu.threads import Team
-from xpmlp.engines.cpu.workspace import Workspace, address
+from xpmlp.engines.cpu.workspace import SPARES, address
 from xpmlp.engines.interface import Job, Run
 from xpmlp.engines.signature import arrays_of, dtype_for_kernels, graph_of, outputs
-
-MOST_BYTES_SPARED = 2**19
-"""Setting up a workspace takes longer than a small run, so each build keeps one this small."""
 
 
 @dataclass(frozen=True)
@@ -45,10 +42,7 @@ class CpuRun:
     """The run whose arena this one has joined."""
 
     def __init__(self, job: Job, built: Build) -> None:
-        try:
-            space: Workspace = built.spares.pop()
-        except IndexError:
-            space = Workspace(built)
+        space = SPARES.take(built)
         self._built, self._space = built, space
         self._team = Team(built, space)
         self._arrays: dict[str, Array] = {}  # Those whose addresses the frames hold.
@@ -57,12 +51,8 @@ class CpuRun:
         self.assign(job.state)
 
     def __del__(self) -> None:
-        if (
-            hasattr(self, "_space")
-            and not self._host
-            and self._space.memory.size <= MOST_BYTES_SPARED
-        ):
-            self._built.spares.append(self._space)
+        if hasattr(self, "_space") and not self._host:
+            SPARES.leave(self._built, self._space)
 
     @property
     def steps(self) -> int:

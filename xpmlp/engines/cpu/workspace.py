@@ -10,6 +10,7 @@ from xpmlp.engines.cpu.driver import Control
 from xpmlp.engines.cpu.tape import Slot
 
 PAGE, HUGE_PAGE = 2**12, 2**21
+MOST_SPARES, MOST_BYTES_SPARED, SMALL = 16, 2**28, 2**19
 WORDS_APART = 32  # So that no two threads' integers share a cache line, or its neighbour.
 
 
@@ -52,6 +53,33 @@ class Workspace:
             name: self.frames[:, layout.named[name].origin] for name in layout.outside
         }
         """Where every frame holds the address of each array that is outside."""
+
+
+class Spares:
+    """Workspaces that finished runs have left, the latest last.
+
+    Setting one up takes longer than a small run, and first touching its pages longer than a step.
+    Each change is one operation on a dict, so threads and finalisers need no lock.
+    """
+
+    def __init__(self) -> None:
+        self._kept: dict[Build, Workspace] = {}
+
+    def take(self, built: Build) -> Workspace:
+        return self._kept.pop(built, None) or Workspace(built)
+
+    def leave(self, built: Build, space: Workspace) -> None:
+        if (size := space.memory.size) > MOST_BYTES_SPARED:
+            return
+        if size > SMALL or len(self._kept) >= MOST_SPARES:
+            for count, (other, kept) in enumerate(reversed(self._kept.copy().items()), 2):
+                size += kept.memory.size
+                if size > MOST_BYTES_SPARED or count > MOST_SPARES:
+                    self._kept.pop(other, None)
+        self._kept[built] = space
+
+
+SPARES = Spares()
 
 
 def allocate(size: int) -> Array:
