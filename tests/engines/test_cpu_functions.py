@@ -3,6 +3,7 @@
 import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import numpy as np
 import pytest
@@ -68,6 +69,16 @@ def test_any_network_matches_the_reference_and_reads_nothing_beyond_an_array(
         expected = [reference.predict(x), *one_step(reference, x, optimizer)]
         for a, b in zip(found, expected, strict=True):
             np.testing.assert_allclose(a, b, rtol=1e-7, atol=1e-8)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_every_small_tile_of_dot_products_is_right(cpu, dtype):
+    for n_rows, n_outputs in product([1, 2, 3], [1, 2, 3, 4, 5, 7, 9]):
+        nets, x = twins([333, n_outputs], dtype=dtype), rows(n_rows, 333)
+        fence(nets[0])
+        assert_close(*(net.predict(x) for net in nets), 1e-4)
+        nets = twins([n_outputs, 333], dtype=dtype)
+        assert_close(*(net.backprop(rows(n_rows, n_outputs), x).dx for net in nets), 1e-4)
 
 
 def test_threads_give_the_same_bits(eager_threads):

@@ -100,6 +100,8 @@ class Value:
         """Chosen lanes of this vector followed by `other`."""
         if len(picks) == 1:
             source, lane = (self, other)[picks[0] // self.lanes], picks[0] % self.lanes
+            if self.lanes == 1:
+                return source
             return self.f.emit(self.dtype, 1, f"extractelement {source}, i32 {lane}")
         mask = self.f.vector(picks, "int32")
         return self.f.emit(self.dtype, len(picks), f"shufflevector {self}, {other}, {mask}")
