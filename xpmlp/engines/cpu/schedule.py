@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
-from xpmlp.compiler.graph import Extent, Node, count
+from xpmlp.compiler.graph import Extent, Node, count, reduces_batch
 from xpmlp.compiler.plan import Plan, Stage
 from xpmlp.engines.cpu.costs import row_bytes, work
 from xpmlp.engines.cpu.target import Target
@@ -13,7 +13,8 @@ WORTH_A_THREAD = 12_000
 WORTH_SHARING_A_STEP = 50_000
 
 TILE_ROWS = 24  # Every register tile's height divides it.
-CACHE_BYTES = 2**19
+CACHE_BYTES, NEAREST_BYTES = 2**19, 2**14
+FEW_ROWS = 16
 
 
 @dataclass(frozen=True)
@@ -105,10 +106,17 @@ class Schedule:
         results = {node for node in stage.nodes if node.across}
         reread = sum(self.count(node.rows) * row_bytes(node) for node in whole - data | results)
         widest = max(map(row_bytes, {*stage.nodes, *data} - results), default=1)
+        if self.batch_size <= FEW_ROWS and any(_is_whole_gradient(n) for n in stage.nodes):
+            # There is little to reread, so a gradient can wait for its update in the L1 cache.
+            return min(max(NEAREST_BYTES // widest // 6, 1) * 6, rows)
         room = CACHE_BYTES * 2 if reread > CACHE_BYTES else CACHE_BYTES // 2
         most = min(max(room // widest, TILE_ROWS // 2), 11 * TILE_ROWS)
         n_blocks, grain = -(-rows // most), min(most, TILE_ROWS)
         return min(-(-rows // (n_blocks * grain)) * grain, rows)
+
+
+def _is_whole_gradient(node: Node) -> bool:
+    return node.op == "outer" and reduces_batch(node) and not node.across
 
 
 def _evenly(total: int, n_parts: int, grain: int) -> list[tuple[int, int]]:
