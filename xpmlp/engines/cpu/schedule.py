@@ -9,7 +9,7 @@ from xpmlp.compiler.plan import Plan, Stage
 from xpmlp.engines.cpu.costs import row_bytes, work
 from xpmlp.engines.cpu.target import Target
 
-WORTH_A_THREAD = 12_000
+WORTH_A_THREAD = 6_000
 WORTH_SHARING_A_STEP = 50_000
 
 TILE_ROWS = 24  # Every register tile's height divides it.
