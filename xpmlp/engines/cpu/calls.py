@@ -9,7 +9,7 @@ import numpy as np
 from xpmlp.compiler.formula import Term, formula_of
 from xpmlp.compiler.graph import REDUCTIONS, Extent, Node, count
 from xpmlp.compiler.plan import Kernel, Stage, loop_shape
-from xpmlp.engines.cpu.costs import ELEMENTARY, depth_of
+from xpmlp.engines.cpu.costs import ELEMENTARY, depth_of, row_bytes
 from xpmlp.engines.cpu.layout import Layout
 from xpmlp.engines.cpu.loops import Fold, Transpose
 from xpmlp.engines.cpu.maps import Map
@@ -77,6 +77,7 @@ class Caller:
             left = *(source.block_of_columns() if node.chunks else source.block()), 1
         rows = _extent(node.rows) if node.chunks else ROWS
         depth = ROWS if node.chunks else _extent(depth_of(node))
+        streams = in_place is not None and row_bytes(b) >= 2**16
         rest: int = node.cols % (widest * lanes)
         for col, cols in (0, node.cols - rest), (node.cols - rest, rest):
             if cols:
@@ -86,7 +87,7 @@ class Caller:
                 ragged = cols % lanes > 0 and (node.cols == 1 or self.layout[b].outside)
                 right = self._operand(b, extra, by_block=node.chunks > 0, col=col)
                 matrices = *left, *right, *self._result(node, col)
-                kernel = Outer(node.dtype, height, vectors, ragged, in_place)
+                kernel = Outer(node.dtype, height, vectors, ragged, in_place, streams)
                 yield Call(kernel, (*matrices, rows, depth, cols, _begun(node)))
 
     def _dot(self, node: Node) -> Call:

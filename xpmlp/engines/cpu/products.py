@@ -15,6 +15,7 @@ from xpmlp.engines.cpu.target import Target
 
 DEPTH = 512
 """How much of the sum `Outer` takes at a time, so that a panel of `b` stays in the L2 cache."""
+AHEAD = 512
 
 
 class _Operand:
@@ -51,6 +52,8 @@ class Outer:
     ragged: bool = False
     """The last vector reaches past the columns, into memory that is not padding."""
     in_place: InPlace | None = None
+    streams: bool = False
+    """The rows of b are too long for the L2 cache, so their later columns are asked for early."""
 
     def write(self, target: Target) -> KernelFunction:
         f, lanes = KernelFunction(), target.lanes(self.dtype)
@@ -68,6 +71,8 @@ class Outer:
             a_rows = [a.row(row) for row in rows]
             with f.loop(start, (start + DEPTH).call("smin", depth)) as k:
                 b_row, offset = b.row(k), k * a_step
+                for col in cols if self.streams else ():
+                    (b_row + col + AHEAD).prefetch(to_write=False)
                 vectors = [b.load(b_row + col, lanes, n) for col, n in zip(cols, left, strict=True)]
                 for r, a_row in enumerate(a_rows):
                     scalar = a_row[offset].splat(lanes)
