@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.engines.jobs import fenced
-from tests.helpers import assert_close, assert_same_bits
+from tests.helpers import assert_all_close, assert_close, assert_same_bits, parameters
 from xpmlp import MLP, SGD, Adam, DivergenceError, RMSprop
 from xpmlp.engines.cpu import engine
 from xpmlp.training import checks
@@ -185,3 +185,32 @@ def test_many_threads_can_call_at_once():
     net, inputs = twins()[0], [i * rows() for i in range(400)]
     with ThreadPoolExecutor(8) as pool:
         assert_same_bits(list(pool.map(net.predict, inputs)), [net.predict(x) for x in inputs])
+
+
+def test_a_fit_that_is_undone_leaves_no_function_of_the_layers_that_it_froze():
+    def freeze_and_ruin(net, history):
+        net.frozen = [0]
+        one_step(net, rows(), SGD(0.1))
+        net.weights[1].fill(1e200)
+
+    nets = twins()
+    for net in nets:
+        one_step(net, rows(), SGD(0.1))
+    nets = [copy.deepcopy(net) for net in nets]
+    for net in nets:
+        with pytest.raises(DivergenceError):
+            net.fit(rows(), rows(4, 3), optimizer=SGD(), callbacks=[freeze_and_ruin])
+        one_step(net, rows(), SGD(0.1))
+    assert_close(*(net.weights[0] for net in nets), 1e-12)
+
+
+@pytest.mark.parametrize("normalization", [None, "layer", "batch"])
+def test_gradients_can_be_added_up_and_scaled_in_place(normalization):
+    nets = twins([5, 7, 7, 3], normalization=normalization, residual=True, dropout=0.2)
+    for net, _ in product(nets, range(3)):
+        total, more = net.backprop(rows(), rows(4, 3)), net.backprop(rows(1), rows(1, 3))
+        for a, b in zip(*([*s.dw, *s.db, *s.dnorms.values()] for s in (total, more)), strict=True):
+            b *= 0.25
+            a += b
+        net.update(total, SGD(0.1, 0.9))
+    assert_all_close(*map(parameters, nets), 1e-10)

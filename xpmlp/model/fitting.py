@@ -166,7 +166,8 @@ class Fitting(Core):
         try:
             yield
         except DivergenceError:
-            self.__dict__.update(before)
+            vars(self).pop("_calls", None)  # A callback may have left some of another network.
+            vars(self).update(before)
             raise
 
     def _call_back(
