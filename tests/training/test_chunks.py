@@ -235,3 +235,24 @@ def test_predict_joins_the_results_of_chunks(chunks, where):
 
 def test_no_chunks_give_no_predictions():
     assert network().predict(iter([])).shape == (0, 3)
+
+
+def test_a_pair_is_not_taken_for_two_chunks_of_x():
+    with pytest.raises(ValueError, match=r"x has shape \(2, 50, 5\)"):
+        xpmlp.MLP([5, 2, 5]).predict((X, X))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "message"),
+    [
+        ([(X, Y)], {}, "y is missing"),
+        ([[X[:25], X[25:]], Y], {}, r"x has shape \(2, 25, 5\)"),
+        ([lambda: CHUNKS, Y], {}, "x is chunks, so leave out y"),
+        ([[]], {}, "x gave no rows"),
+        ([iter(cut([5], X, Y, S))], {"epochs": 1}, "so does the count that a schedule, weights"),
+        ([X, Y], {"validation_data": (X,)}, r"Pass \(x, y\)"),
+    ],
+)
+def test_a_slip_in_passing_chunks_is_named(arguments, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        network().fit(*arguments, **options)

@@ -2,6 +2,7 @@
 
 import reprlib
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import closing
 from typing import Any, TypeAlias
 
@@ -50,6 +51,8 @@ def opened(
         counted = counted or class_weight is not None or ranks.size > 1
         (chunks := Chunks(network, backend, x, prefix)).check_passes(passes + counted)
         feed = Feed(chunks, ranks, class_weight)
+    elif are_chunks(x) and not isinstance(x, Sequence):
+        raise TypeError(f"{prefix}x is chunks, so leave out y. Yield (x, y) in each chunk.")
     elif ranks.size > 1 or (not at_once and not is_sparse(x) and _any_too_large(parts, backend)):
         feed, counted = Feed(Whole(network, backend, parts, prefix), ranks, class_weight), True
     else:
@@ -135,7 +138,7 @@ def _are_pairs(given: Any) -> bool:
 
 
 def _check_chunks(x: Any, weights: Array, prefix: str, at_once: bool) -> None:
-    if not are_chunks(x):
+    if not are_chunks(x) and not (isinstance(x, list) and not x):
         raise TypeError(
             f"{prefix}y is missing. Pass it, or in place of x pass something that yields (x, y)."
         )

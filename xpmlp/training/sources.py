@@ -25,6 +25,8 @@ def are_chunks(x: Any) -> bool:
     """Whether `x` yields chunks, or is a function that does, and is not one array or a pair."""
     if hasattr(x, "shape") or hasattr(x, "__array__") or isinstance(x, str | bytes | Mapping):
         return False
+    if isinstance(x, tuple) and x and hasattr(x[0], "shape"):
+        return False
     if isinstance(x, Sequence):  # It may be a matrix itself, as a list of rows.
         return bool(x) and _is_matrix(_first(x[0]))
     return callable(x) or isinstance(x, Iterable)
@@ -138,7 +140,8 @@ class Chunks(Source):
         if passes > 1 and isinstance(self._given, Iterator):
             raise ValueError(
                 f"{self.prefix}chunks come from a {type(self._given).__name__}, which can be read "
-                "only once. Pass a function that returns a new one each time, or a list."
+                "only once. Each epoch reads them, and so does the count that a schedule, weights "
+                "or MPI need. Pass a function that returns a new one each time, or a list."
             )
 
     def _chunks(self) -> Iterator[Arrays]:
