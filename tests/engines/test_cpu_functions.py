@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
@@ -99,12 +101,18 @@ def test_a_loop_is_checked_in_python_only_at_first_and_a_new_rate_compiles_nothi
     assert_same_bits([net.weights[0]], [before])
 
 
-def test_a_loop_that_keeps_changing_its_rule_stops_compiling():
-    nets = twins()
+def test_a_loop_that_keeps_changing_its_rule_stops_compiling(monkeypatch):
+    nets, programs, function = twins(), [], engine.CpuEngine.function
+
+    def noted(self, job):
+        programs.append(type(job.program).__name__)
+        return function(self, job)
+
+    monkeypatch.setattr(engine.CpuEngine, "function", noted)
     for i in range(12):
         found, expected = (one_step(net, rows(), SGD(0.1, 0.5 + i / 100)) for net in nets)
     assert_close(found[-1], expected[-1], 1e-12)
-    assert len(nets[0]._calls.rules) == 8
+    assert programs.count("Update") == 8
 
 
 EDITS = {
@@ -214,3 +222,20 @@ def test_gradients_can_be_added_up_and_scaled_in_place(normalization):
             a += b
         net.update(total, SGD(0.1, 0.9))
     assert_all_close(*map(parameters, nets), 1e-10)
+
+
+FORKS = """
+import os, sys, numpy as np, xpmlp
+net, x = xpmlp.MLP([784, 512, 10], seed=0, engine="compiled", n_threads=2), np.ones((64, 784))
+expected = net.predict(x)
+for _ in range(10):
+    net.predict(x)
+    if not (child := os.fork()):
+        sys.exit(int((net.predict(x) != expected).any()))
+    assert os.waitpid(child, 0)[1] == 0
+net.predict(x)
+"""
+
+
+def test_a_process_can_fork_or_end_while_helpers_linger():
+    subprocess.run([sys.executable, "-c", FORKS], check=True, timeout=120)

@@ -13,8 +13,8 @@ import xpmlp
 from tests.helpers import assert_close, assert_same_bits, parameters, problem, row_weights
 from tests.training.streams import EVERYTHING, assert_same_fit, cut, mapped, network
 from xpmlp import SGD, Adam, DivergenceError
-from xpmlp.training import ranks, windows
-from xpmlp.training.parallel import Deal, ParallelSession
+from xpmlp.training.large import ranks, windows
+from xpmlp.training.large.parallel import Deal, ParallelSession
 
 COMM = MPI.COMM_WORLD
 RANK, LAST = COMM.rank, COMM.size - 1

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import xpmlp
 from tests.helpers import assert_same_bits, parameters
 from tests.training.mpiexec import mpiexec
-from xpmlp.training.parallel import Deal
+from xpmlp.training.large.parallel import Deal
 
 JOB = """
 import os, signal, sys

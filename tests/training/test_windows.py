@@ -23,8 +23,8 @@ from tests.helpers import (
 from tests.training.streams import EVERYTHING, assert_same_fit, mapped, network
 from xpmlp import MLP, SGD, Adam
 from xpmlp.backend import NUMPY, Backend
-from xpmlp.training import windows
-from xpmlp.training.sources import Whole
+from xpmlp.training.large import windows
+from xpmlp.training.large.sources import Whole
 
 X, Y = problem(rows=100)
 IN_TURN = {"epochs": 2, "batch_size": 8, "shuffle": False}

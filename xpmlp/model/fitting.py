@@ -17,7 +17,7 @@ from xpmlp.training import options
 from xpmlp.training.data import opened, row_count, score, start_session, validation_set
 from xpmlp.training.fit import Course, Watchers, fit
 from xpmlp.training.history import History
-from xpmlp.training.ranks import Ranks
+from xpmlp.training.large.ranks import Ranks
 from xpmlp.training.session import BaseSession, Descent
 from xpmlp.training.state import DivergenceError
 from xpmlp.training.weighting import ClassWeight

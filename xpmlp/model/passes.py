@@ -3,6 +3,7 @@
 Each tries the function that an earlier call left, and otherwise checks its arrays: see `calls.py`.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -21,9 +22,6 @@ from xpmlp.training.options import check_optimizer
 from xpmlp.training.passes import Backprop, BackwardPass, ForwardPass, Update
 from xpmlp.training.sparse import dense_only
 from xpmlp.training.state import Memory, check_converged
-
-MOST_RULES_COMPILED = 8
-"""A loop that changes more than the learning rate at every step would compile at every step."""
 
 
 class Passes(Core):
@@ -72,56 +70,43 @@ class Passes(Core):
     def update(self, step: Step, optimizer: Optimizer) -> None:
         """Move the parameters by `step.dw` and `step.db`, as one step of `fit` would."""
         checks.check_type("step", step, Step, "backprop or backward")
-        network, memory = self._network, self._memory
-        rule, rate = _rule_and_rate(check_optimizer(optimizer), network.dtype)
-        others, results = {**step.dnorms, **step.statistics}, None
-        if rate is not None and type(step.x) is np.ndarray:
-            key = rule, *self.norms, *others, *memory.optimizer
-            parameters = *self.weights, *self.biases, *self.norms.values()
-            gradients = *step.dw, *step.db, *others.values()
-            arrays = *parameters, *memory.optimizer.values(), *gradients, rate
-            results = self._calls.again(key, arrays)
-        if results:
-            state = dict(zip((*network.listed, *memory.optimizer), results, strict=True))
-        else:
-            state = self._updated(step, optimizer, others)
-        slots = dict([*state.items()][len(network.listed) :])
-        self._keep(state, Memory(memory.seed, memory.epochs, slots))
+        memory, names = self._memory, self._network.listed
+        rule, rate = _rule_and_rate(check_optimizer(optimizer), self._network.dtype)
+        slots, others = memory.optimizer, {**step.dnorms, **step.statistics}
+        parameters = *self.weights, *self.biases, *self.norms.values()
+        arrays = *parameters, *slots.values(), *step.dw, *step.db, *others.values(), rate
+        results = self._calls.again((rule, *self.norms, *others, *slots), arrays)
+        if results is None:
+            slots, results = self._checked_update(step, others, optimizer)
+        new = dict(zip(names, results, strict=False))
+        slots = dict(zip(slots, results[len(names) :], strict=True))
+        self._keep(new, Memory(memory.seed, memory.epochs, slots))
 
-    def _updated(self, step: Step, optimizer: Optimizer, others: Arrays) -> dict[str, Array]:
-        """The parameters, and then the optimizer's state."""
+    def _checked_update(
+        self, step: Step, others: Arrays, optimizer: Optimizer
+    ) -> tuple[Arrays, Sequence[Array]]:
+        """The optimizer's slots, and the next value of each parameter and then of each slot."""
         network, launcher = self._network, self._launcher(step.x)
         backend, values = launcher.backend, self._values(launcher.backend)
         slots = self._memory.slots_for(network, values, optimizer, backend)
         # A gradient that has overflowed is divergence, and is reported as that below.
-        lists = {"dw": step.dw, "db": step.db}
-        dense, norms = (
-            [p.name for p in network.weights + network.biases],
-            [p.name for p in network.others],
-        )
-        order = *network.trained_norms, *network.statistics
         with np.errstate(all="ignore"):
+            lists = {"dw": step.dw, "db": step.db}
             given = checks.parameters(network, backend, lists, others, finite=False)
-        state = {**values, **slots, **{f"d{name}": given[name] for name in (*dense, *order)}}
-        rule, rate = _rule_and_rate(optimizer, network.dtype)
-        if rate is None or not launcher.has_functions or not self._may_compile(rule):
-            rule, launcher = optimizer, replace(launcher, engine="reference")
-        else:
-            state["rate"] = backend.asarray(rate)
-        names = network.listed + tuple(slots)
-        key = rule, *norms, *order, *slots
-        with np.errstate(all="ignore"):
-            results = self._calls.run(key, Update(network, rule, names), {}, state, launcher)
-        check_converged(new := dict(zip(names, results, strict=True)), backend)
-        return new
+            order = *(name for name in given if name not in others), *others
+            state = {**values, **slots, **{f"d{name}": given[name] for name in order}}
+            rule, rate = _rule_and_rate(optimizer, network.dtype)
+            if rule and launcher.has_functions and self._calls.admits(rule):
+                optimizer, state["rate"] = rule, rate
+            else:
+                launcher = replace(launcher, engine="reference")
+            key = rule, *(p.name for p in network.others), *others, *slots
+            update = Update(network, optimizer, (*values, *slots))
+            results = self._calls.run(key, update, {}, state, launcher)
+        check_converged(dict(zip(update.names, results, strict=True)), backend)
+        return slots, results
 
-    def _may_compile(self, rule: Optimizer) -> bool:
-        rules = self._calls.rules
-        if len(rules) < MOST_RULES_COMPILED:
-            rules.add(rule)
-        return rule in rules
-
-    def _again(self, name: str, *data: Array) -> Any:
+    def _again(self, name: str, *data: Array) -> Sequence[Array] | None:
         noise = self._memory.noise(NUMPY).values()
         arrays = *data, *self.weights, *self.biases, *self.norms.values(), *noise
         return self._calls.again((name, data[0].shape, *self.norms), arrays)
@@ -130,9 +115,12 @@ class Passes(Core):
         return {**self._values(backend), **self._memory.noise(backend)}
 
 
-def _rule_and_rate(optimizer: Optimizer, dtype: str) -> tuple[Optimizer, Array]:
-    """With its learning rate apart, one compiled update serves a whole schedule."""
-    return _split(optimizer, dtype) if is_built_in(optimizer) else (optimizer, None)
+def _rule_and_rate(optimizer: Optimizer, dtype: str) -> tuple[Optimizer | None, Array]:
+    """With its learning rate apart, one compiled update serves a whole schedule.
+
+    A user's own optimizer may change unseen, so it has no rule to be known by.
+    """
+    return _split(optimizer, dtype) if is_built_in(optimizer) else (None, None)
 
 
 @lru_cache

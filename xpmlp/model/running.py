@@ -94,9 +94,7 @@ class Running(Core):
 
     def _predict(self, x: Array) -> tuple[Array, Backend]:
         launcher = self._launcher(x)
-        backend = launcher.backend
+        backend, values = launcher.backend, self._values(launcher.backend)
         if needs_windows(x, backend):
-            return predict_by_windows(self._network, self._values(backend), x, launcher), NUMPY
-        return predict_for_user(
-            self._network, self._values(backend), x, launcher, self._calls
-        ), backend
+            return predict_by_windows(self._network, values, x, launcher), NUMPY
+        return predict_for_user(self._network, values, x, launcher, self._calls), backend

@@ -5,52 +5,26 @@ calls hand that function whatever the user passed. It declines unless every arra
 the first call's, and finite; and then the call is checked in Python after all.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
-from xpmlp.arrays import Array, Arrays, Namespace
+from xpmlp.arrays import Array, Arrays
 from xpmlp.compiler.storage import round_up
 from xpmlp.engines import Launcher
-from xpmlp.engines.interface import DOUBT, Batch, Function, Job
+from xpmlp.engines.interface import Function, Job
 from xpmlp.engines.reference import RealBatch
 from xpmlp.engines.signature import dtype_for_kernels
 from xpmlp.maths.network import Network
-from xpmlp.maths.settings import is_built_in
+from xpmlp.maths.optimizers import Optimizer
 from xpmlp.sparse import Sparse
+from xpmlp.training.passes import Pass
+from xpmlp.training.programs import Predict
 
 MOST_KEPT, MOST_BYTES_KEPT = 16, 2**25
-
-
-@dataclass(frozen=True)
-class Once:
-    """A program that gives a list of arrays."""
-
-    network: Network
-
-    def __call__(self, values: Arrays, batch: Batch, *, xp: Namespace) -> Arrays:
-        results, watched = self.compute(values, batch, xp)
-        return {f"result {i}": x for i, x in enumerate(results)} | {DOUBT: doubt(watched, xp)}
-
-    def compute(
-        self, values: Arrays, batch: Batch, xp: Namespace
-    ) -> tuple[list[Array], list[Array]]:
-        """The results, and arrays that are finite only if what the program reads is."""
-        raise NotImplementedError
-
-
-def doubt(arrays: Iterable[Array], xp: Namespace) -> Array:
-    """0 if they are all finite, and otherwise NaN."""
-    by_shape: dict[tuple[Any, ...], Array] = {}
-    for x in arrays:  # Those of one shape can then share a loop.
-        by_shape[x.shape] = by_shape[x.shape] + 0 * x if x.shape in by_shape else 0 * x
-    by_rows: dict[Any, Array] = {}
-    for x in by_shape.values():
-        total = xp.sum(x, axis=1) if x.ndim == 2 else xp.sum(x)
-        by_rows[total.shape] = by_rows[total.shape] + total if total.shape in by_rows else total
-    return sum(xp.sum(total) for total in by_rows.values())
+MOST_RULES = 8
+"""A loop that changes more than the learning rate at every step would compile at every step."""
 
 
 def key_of(call: str, network: Network, x: Array) -> tuple[Any, ...]:
@@ -63,8 +37,13 @@ class Calls:
 
     def __init__(self) -> None:
         self._ready: dict[Hashable, Function] = {}
-        self.rules: set[Hashable] = set()
-        """The optimizers that an update has been compiled for."""
+        self._rules: set[Optimizer] = set()
+
+    def admits(self, rule: Optimizer) -> bool:
+        """Whether to compile updates by this optimizer. The first few to be asked about are."""
+        if len(self._rules) < MOST_RULES:
+            self._rules.add(rule)
+        return rule in self._rules
 
     def again(self, key: Hashable, arrays: tuple[Any, ...]) -> Sequence[Array] | None:
         """The results for unchecked arrays, in the order that `compiled` had them, or None."""
@@ -76,11 +55,15 @@ class Calls:
         return results
 
     def compiled(
-        self, key: Hashable, program: Once, data: Arrays, state: Arrays, launcher: Launcher
+        self,
+        key: Hashable,
+        program: Pass | Predict,
+        data: Arrays,
+        state: Arrays,
+        launcher: Launcher,
     ) -> Sequence[Array] | None:
         """The results for checked arrays, or None if the engine has no function for them."""
-        n_rows = _rows(data)
-        ours = program.network.is_built_in and is_built_in(getattr(program, "optimizer", None))
+        n_rows, ours = _rows(data), program.network.is_built_in
         if not (n_rows and ours and launcher.has_functions) or isinstance(data.get("x"), Sparse):
             return None
         data, state = ({k: _plain(x) for k, x in given.items()} for given in (data, state))
@@ -99,7 +82,7 @@ class Calls:
         return results
 
     def run(
-        self, key: Hashable, program: Once, data: Arrays, state: Arrays, launcher: Launcher
+        self, key: Hashable, program: Pass, data: Arrays, state: Arrays, launcher: Launcher
     ) -> Sequence[Array]:
         """The same, or else the program's as it is written."""
         if (results := self.compiled(key, program, data, state, launcher)) is not None:

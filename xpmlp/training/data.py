@@ -13,17 +13,17 @@ from xpmlp.backend import Backend, to_numpy
 from xpmlp.engines import Launcher
 from xpmlp.maths.network import Network
 from xpmlp.training import checks
-from xpmlp.training.feed import Feed, ahead, rows_in
-from xpmlp.training.parallel import ParallelSession
+from xpmlp.training.large.feed import Feed, ahead, rows_in
+from xpmlp.training.large.parallel import ParallelSession
+from xpmlp.training.large.ranks import Ranks
+from xpmlp.training.large.sources import Chunks, Whole, are_chunks
+from xpmlp.training.large.streaming import StreamSession
+from xpmlp.training.large.windows import is_too_large
 from xpmlp.training.predict import evaluate, predict
-from xpmlp.training.ranks import Ranks
 from xpmlp.training.session import BaseSession, Descent, Session
-from xpmlp.training.sources import Chunks, Whole, are_chunks
 from xpmlp.training.sparse import is_sparse
 from xpmlp.training.state import Memory
-from xpmlp.training.streaming import StreamSession
 from xpmlp.training.weighting import ClassWeight
-from xpmlp.training.windows import is_too_large
 
 Data: TypeAlias = Arrays | Feed
 

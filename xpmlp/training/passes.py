@@ -1,49 +1,45 @@
-"""The programs of a loop of the user's own, and of a prediction on a few rows."""
+"""The programs of a loop of the user's own."""
 
-from dataclasses import dataclass, replace
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
 
 from xpmlp.arrays import Array, Arrays, Namespace
 from xpmlp.engines.interface import DOUBT, Batch
 from xpmlp.maths.layers import Context
 from xpmlp.maths.network import Network
-from xpmlp.maths.optimizers import Optimizer, descend
+from xpmlp.maths.optimizers import Optimizer
 from xpmlp.training import inspection
-from xpmlp.training.calls import Once, doubt
+from xpmlp.training.programs import Train, doubt, witnesses
 
 Lists = tuple[list[Array], list[Array]]
 
 
 @dataclass(frozen=True)
-class Prediction(Once):
-    def compute(self, values: Arrays, batch: Batch, xp: Namespace) -> Lists:
-        kept, a = self.network.forward(batch.rows_of(values["x"]), Context(xp, values))
-        # Nothing but a variance can be infinite and leave every z finite.
-        statistics = (values[name] for name in self.network.statistics)
-        return [a], [*inspection.inputs_of_activations(kept), *statistics]
-
-
-@dataclass(frozen=True)
-class WaryPredict:
-    """For many rows, and weights that are known to be finite."""
+class Pass(ABC):
+    """A program that gives a list of arrays."""
 
     network: Network
 
     def __call__(self, values: Arrays, batch: Batch, *, xp: Namespace) -> Arrays:
-        kept, a = self.network.forward(batch.rows_of(values["x"]), Context(xp, values))
-        return {"a": a, DOUBT: doubt(inspection.inputs_of_activations(kept)[:1], xp)}
+        results, watched = self.compute(values, batch, xp)
+        return {f"result {i}": x for i, x in enumerate(results)} | {DOUBT: doubt(watched, xp)}
+
+    @abstractmethod
+    def compute(self, values: Arrays, batch: Batch, xp: Namespace) -> Lists:
+        """The results, and arrays that are finite only if what the program reads is."""
 
 
 @dataclass(frozen=True)
-class ForwardPass(Once):
+class ForwardPass(Pass):
     def compute(self, values: Arrays, batch: Batch, xp: Namespace) -> Lists:
         x, context = batch.rows_of(values["x"]), _training(values, batch, xp)
         results = inspection.forward(self.network, x, context)
-        statistics = (values[name] for name in self.network.statistics)
-        return results, [*inspection.cache_of(self.network, results).z, *statistics]
+        z = inspection.cache_of(self.network, results).z
+        return results, witnesses(self.network, z, values)
 
 
 @dataclass(frozen=True)
-class BackwardPass(Once):
+class BackwardPass(Pass):
     """Its data are "x", the layers' outputs under their numbers, and "da"."""
 
     def compute(self, values: Arrays, batch: Batch, xp: Namespace) -> Lists:
@@ -53,7 +49,7 @@ class BackwardPass(Once):
 
 
 @dataclass(frozen=True)
-class Backprop(Once):
+class Backprop(Pass):
     def compute(self, values: Arrays, batch: Batch, xp: Namespace) -> Lists:
         x, y = batch.rows_of(values["x"]), batch.rows_of(values["y"])
         s = batch.rows_of(values["sample_weight"]) if "sample_weight" in values else None
@@ -62,7 +58,7 @@ class Backprop(Once):
 
 
 @dataclass(frozen=True)
-class Update(Once):
+class Update(Pass):
     """It gives the next value of each of `names`. A gradient's name is "d" and its parameter's.
 
     A statistic's "gradient" is its next value. The state's "rate" multiplies the learning rate.
@@ -72,11 +68,8 @@ class Update(Once):
     names: tuple[str, ...]
 
     def compute(self, values: Arrays, batch: Batch, xp: Namespace) -> Lists:
-        parameters = self.network.parameters
-        given = {p.name: values[f"d{p.name}"] for p in parameters}
-        if "rate" in values:
-            parameters = tuple(replace(p, rate=p.rate * values["rate"]) for p in parameters)
-        new = dict(descend(self.optimizer, parameters, values, given, xp=xp))
+        given = {name: values[f"d{name}"] for name in self.network.listed}
+        new = dict(Train(self.network, self.optimizer, None).update(values, given, xp))
         new |= {name: given[name] for name in self.network.statistics}
         results = [new.get(name, values[name]) for name in self.names]
         return results, [x for name, x in zip(self.names, results, strict=True) if name != "t"]

@@ -11,7 +11,6 @@ from xpmlp.sparse import SciPySparse
 from xpmlp.training import checks
 from xpmlp.training.calls import Calls, key_of
 from xpmlp.training.pacing import Pacer
-from xpmlp.training.passes import Prediction, WaryPredict
 from xpmlp.training.programs import Evaluate, Hidden, InputGradients, Predict
 
 # Batches are large enough to hide the cost of a step, and small enough to bound time and memory.
@@ -29,37 +28,32 @@ def predict(network: Network, parameters: Arrays, x: Array, launcher: Launcher) 
 
 
 def predict_for_user(
-    network: Network,
-    parameters: Arrays,
-    x: Array,
-    launcher: Launcher,
-    calls: Calls,
-    name: str = "x",
+    network: Network, parameters: Arrays, x: Array, launcher: Launcher, calls: Calls
 ) -> Array:
     """The same for an `x` that has not been checked, by the quickest way for its size."""
-    backend = launcher.backend
-    if (
-        backend is NUMPY
-        and type(x) is np.ndarray
-        and x.dtype.kind == "f"
-        and x.shape[:1] > (FEW_ROWS,)
-    ):
-        # Looking for NaN beforehand would take as long as a narrow network does.
-        checks.check_features(network, name, x)
-        job = _job(
-            WaryPredict(network), network, parameters, {"x": checks.numeric(name, x, backend)}
-        )
-        (run, _), scanned = launcher.start(job), False
-        for logs in Pacer(job, run).advance(1):
-            if not scanned and (scanned := logs[DOUBT].any()):
-                checks.inputs(network, backend, x, name)
-        return run.results()["a"]
-    x = checks.inputs(network, backend, x, name)
+    floats = launcher.backend is NUMPY and type(x) is np.ndarray and x.dtype.kind == "f"
+    if floats and x.shape[:1] > (FEW_ROWS,):
+        return _predict_and_then_check(network, parameters, x, launcher)
+    x = checks.inputs(network, launcher.backend, x)
     if x.shape[0] <= FEW_ROWS:
-        key = key_of("predict", network, x)
-        if results := calls.compiled(key, Prediction(network), {"x": x}, parameters, launcher):
+        key, program = key_of("predict", network, x), Predict(network, unchecked="everything")
+        if results := calls.compiled(key, program, {"x": x}, parameters, launcher):
             return results[0]
     return predict(network, parameters, x, launcher)
+
+
+def _predict_and_then_check(
+    network: Network, parameters: Arrays, x: Array, launcher: Launcher
+) -> Array:
+    """Looking for NaN beforehand would take as long as a narrow network does."""
+    checks.check_features(network, "x", x)
+    data = {"x": checks.numeric("x", x, NUMPY)}
+    job = _job(Predict(network, unchecked="x"), network, parameters, data)
+    (run, _), scanned = launcher.start(job), False
+    for logs in Pacer(job, run).advance(1):
+        if not scanned and (scanned := logs[DOUBT].any()):
+            checks.inputs(network, NUMPY, x)
+    return run.results()["a"]
 
 
 def hidden_activations(

@@ -1,10 +1,11 @@
 """The functions that engines run. Each is one step over one batch, in terms of `maths`."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from xpmlp.arrays import Array, Arrays, Namespace
-from xpmlp.engines.interface import Batch
+from xpmlp.engines.interface import DOUBT, Batch
 from xpmlp.maths.layers import Backward, Context, Forward, Parameter, as_dtype_of
 from xpmlp.maths.metrics import accuracy, has_accuracy
 from xpmlp.maths.network import Network
@@ -12,7 +13,7 @@ from xpmlp.maths.optimizers import Optimizer, descend
 from xpmlp.maths.schedules import Schedule
 from xpmlp.maths.shuffle import shuffled
 from xpmlp.sparse import take_rows
-from xpmlp.training.inspection import slopes_at_z
+from xpmlp.training.inspection import inputs_of_activations, slopes_at_z
 
 DATA = "x", "y", "sample_weight"
 
@@ -20,10 +21,16 @@ DATA = "x", "y", "sample_weight"
 @dataclass(frozen=True)
 class Predict:
     network: Network
+    unchecked: Literal["x", "everything"] | None = None
+    """What may not be finite. If it is not, there is `DOUBT`."""
 
     def __call__(self, values: Arrays, batch: Batch, *, xp: Namespace) -> Arrays:
-        _, a = self.network.forward(batch.rows_of(values["x"]), Context(xp, values))
-        return {"a": a}
+        kept, a = self.network.forward(batch.rows_of(values["x"]), Context(xp, values))
+        if self.unchecked is None:
+            return {"a": a}
+        z = inputs_of_activations(kept)
+        watched = z[:1] if self.unchecked == "x" else witnesses(self.network, z, values)
+        return {"a": a, DOUBT: doubt(watched, xp)}
 
 
 @dataclass(frozen=True)
@@ -155,47 +162,22 @@ class Train:
         return [take_rows(values[name], rows, xp=xp) if name in values else None for name in DATA]
 
 
-@dataclass(frozen=True)
-class Contribute:
-    """`Train.measure` on one rank's "share" of a batch, scaled so that the ranks' results add up.
-
-    Each gradient goes in the state named "d" + its parameter's name. So does the change in a
-    running statistic.
-    """
-
-    train: Train
-
-    def __call__(self, values: Arrays, batch: Batch, *, xp: Namespace) -> Arrays:
-        gradients, outputs = self.train.measure(values, batch, xp)
-        untrained = _untrained(self.train.network)
-        changes = {name: outputs.get(name, values[name]) - values[name] for name in untrained}
-        terms = {f"d{name}": x for name, x in {**gradients, **changes}.items()}
-        scaled = {name: values["share"] * x for name, x in terms.items() if name in values}
-        return scaled | {name: x for name, x in outputs.items() if name not in untrained}
+def witnesses(network: Network, z: list[Array], values: Arrays) -> list[Array]:
+    """Arrays that are finite only if all that a forward pass read is."""
+    # Nothing but a variance can be infinite and leave every z finite.
+    return [*z, *(values[name] for name in network.statistics)]
 
 
-@dataclass(frozen=True)
-class Update:
-    """`Train.update`, from the sums of what `Contribute` gave. It reads no rows."""
-
-    train: Train
-
-    def __call__(self, values: Arrays, batch: Batch, *, xp: Namespace) -> Arrays:
-        sums = {p.name: values[f"d{p.name}"] for p in summed(self.train)}
-        changed = {name: values[name] + sums[name] for name in _untrained(self.train.network)}
-        return {**self.train.update(values, sums, xp), **changed}
-
-
-def summed(train: Train) -> list[Parameter]:
-    """The parameters that have a term in the sum over the ranks."""
-    network = train.network
-    return [
-        p for p in network.parameters if train.diagnostics or not p.frozen or p in network.others
-    ]
-
-
-def _untrained(network: Network) -> list[str]:
-    return [p.name for p in network.others if p.frozen]
+def doubt(arrays: Iterable[Array], xp: Namespace) -> Array:
+    """0 if they are all finite, and otherwise NaN."""
+    by_shape: dict[tuple[Any, ...], Array] = {}
+    for x in arrays:  # Those of one shape can then share a loop.
+        by_shape[x.shape] = by_shape[x.shape] + 0 * x if x.shape in by_shape else 0 * x
+    by_rows: dict[Any, Array] = {}
+    for x in by_shape.values():
+        total = xp.sum(x, axis=1) if x.ndim == 2 else xp.sum(x)
+        by_rows[total.shape] = by_rows[total.shape] + total if total.shape in by_rows else total
+    return sum(xp.sum(total) for total in by_rows.values())
 
 
 def _in_order(values: Arrays, batch: Batch) -> list[Array]:

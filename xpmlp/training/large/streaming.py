@@ -14,7 +14,7 @@ from xpmlp.engines import Launcher
 from xpmlp.engines.interface import Job, Run
 from xpmlp.engines.reference import ReferenceEngine
 from xpmlp.maths.network import Network
-from xpmlp.training.feed import Cursor, Feed, rows_in
+from xpmlp.training.large.feed import Cursor, Feed, rows_in
 from xpmlp.training.pacing import Pacer
 from xpmlp.training.session import BaseSession, Descent, Report
 from xpmlp.training.state import DivergenceError, Memory

@@ -15,10 +15,10 @@ from xpmlp.maths.activations import Sigmoid, Softmax
 from xpmlp.maths.network import Network
 from xpmlp.sparse import Sparse
 from xpmlp.training import checks
+from xpmlp.training.large.windows import Buffers, is_too_large, windows_of
 from xpmlp.training.programs import DATA
 from xpmlp.training.ranges import BadValue
 from xpmlp.training.sparse import is_sparse, sparse_inputs
-from xpmlp.training.windows import Buffers, is_too_large, windows_of
 
 
 def are_chunks(x: Any) -> bool:

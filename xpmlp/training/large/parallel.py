@@ -1,29 +1,25 @@
 """Data-parallel training: each rank has its own rows, and all have the same weights.
 
-A step is `Contribute` on this rank's part of the batch, one all-reduce, and then `Update`.
+A step is `Contribute` on this rank's part of the batch, one all-reduce, and then `Apply`.
 Between those the arrays are copied, unless the engine can keep both programs' state in one place.
 """
 
-import math
 from dataclasses import replace
 from itertools import accumulate
-from typing import NamedTuple
 
 import numpy as np
 
 from xpmlp.arrays import Array, Arrays
 from xpmlp.backend import NUMPY, to_numpy
 from xpmlp.engines import Launcher
-from xpmlp.engines.interface import Job, Run
+from xpmlp.engines.interface import Job
 from xpmlp.interrupts import interrupts_held
 from xpmlp.maths.network import Network
-from xpmlp.training.feed import Cursor, Feed
-from xpmlp.training.programs import Contribute, Update, summed
+from xpmlp.training.large.feed import Cursor, Feed
+from xpmlp.training.large.streaming import FedSession, Progress, Reader
+from xpmlp.training.large.terms import Apply, Contribute, Terms, summed
 from xpmlp.training.session import Descent
 from xpmlp.training.state import Memory
-from xpmlp.training.streaming import FedSession, Progress, Reader
-
-Shapes = dict[str, tuple[int, ...]]
 
 
 class Deal:
@@ -56,38 +52,6 @@ class Deal:
         for lower, both, is_lower in self._halves:
             n_rows = -(-n_rows * (lower if is_lower else both - lower) // both)
         return n_rows
-
-
-class Terms(NamedTuple):
-    """What the ranks add up at each step: one vector on the host, and views of its parts."""
-
-    flat: Array
-    gradients: Arrays
-    logs: Array
-
-    @classmethod
-    def apart(cls, shapes: Shapes, dtype: str) -> "Terms":
-        edges = list(accumulate(map(math.prod, shapes.values())))
-        flat = np.zeros(edges[-1], dtype)
-        parts = zip(shapes.items(), np.split(flat, edges[:-1]), strict=True)
-        return cls._of(flat, {name: part.reshape(shape) for (name, shape), part in parts})
-
-    @classmethod
-    def within(cls, run: Run, shapes: Shapes) -> "Terms":
-        """In the run's own memory, which saves a copy on the way out and another on the way in."""
-        return cls._of(run.span(shapes), {name: run.peek(name) for name in shapes})
-
-    @staticmethod
-    def layout_in(run: Run, shapes: Shapes) -> object:
-        """Where `within` would have them. Another engine or processor may pad them differently."""
-        if (flat := run.span(shapes)) is None:
-            return None
-        return [(x.ctypes.data - flat.ctypes.data, x.strides) for x in map(run.peek, shapes)]
-
-    @classmethod
-    def _of(cls, flat: Array, views: dict[str, Array]) -> "Terms":
-        logs = views.pop("logs")
-        return cls(flat, views, logs)
 
 
 class ParallelSession(FedSession):
@@ -175,7 +139,7 @@ class ParallelSession(FedSession):
         state = {name: x for name, x in state.items() if name not in old}
         state |= self._moved({"share": np.ones((), dtype), **zeros})
 
-        job = Job(Update(train), {}, state, 1, 1, self._unchanging)
+        job = Job(Apply(train), {}, state, 1, 1, self._unchanging)
         self._run, self.engine = self._launcher.start(job)
         job = replace(job, program=Contribute(train), batch_size=self._most_rows_a_step)
         self._reader = Reader(job, self._launcher, self._run)

@@ -9,10 +9,10 @@ import numpy as np
 from xpmlp.arrays import Array, Arrays
 from xpmlp.backend import Backend
 from xpmlp.sparse import SciPySparse
-from xpmlp.training.ranks import Ranks
-from xpmlp.training.sources import Source
+from xpmlp.training.large.ranks import Ranks
+from xpmlp.training.large.sources import Source
+from xpmlp.training.large.windows import upload, wait_for
 from xpmlp.training.weighting import ClassWeight, Tally, Weighting, check_any_weight
-from xpmlp.training.windows import upload, wait_for
 
 Windows = Generator[Arrays, None, None]
 
