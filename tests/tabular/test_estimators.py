@@ -14,7 +14,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import xpmlp
 from tests.tabular.cases import bands, classifier, houses, regressor
 from xpmlp import TabularClassifier, TabularRegressor
-from xpmlp.estimators.tabular import ensemble, members
+from xpmlp.estimators.tabular import members, training
 
 X, PRICE = houses()
 NEW, NEW_PRICE = houses(200, seed=1)
@@ -124,7 +124,7 @@ def test_a_bad_option_is_named(option):
 
 
 def test_a_table_too_large_for_memory_is_refused(monkeypatch):
-    monkeypatch.setattr(ensemble, "memory_bytes", lambda: 1000)
+    monkeypatch.setattr(training, "memory_bytes", lambda: 1000)
     with pytest.raises(MemoryError, match="Encoding 600 rows"):
         regressor().fit(X, PRICE)
 

@@ -1,8 +1,8 @@
 """Estimators that take a table as it is.
 
-A table goes through `frames` (any library's, to columns), `columns` (each, to numbers) and
-`encoding` (those, to a network's inputs). `recipe` says which networks there are, `members` trains
-each, and `blend` joins their answers.
+A table goes through `frames` (any library's, to columns), `columns` (each, to variables) and
+`encoding` (those, to a network's inputs). Then `training` makes one of the `members` for each of
+the `designs` and `folds`, by the `recipe`, and `blend` weighs them. The result is an `ensemble`.
 """
 
 from xpmlp.extras import extra

@@ -1,10 +1,10 @@
 """The course of a fit and of a prediction, which the two tabular estimators share."""
 
 from abc import ABC, abstractmethod
+from dataclasses import fields
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from xpmlp.arrays import Array
@@ -14,8 +14,10 @@ from xpmlp.estimators.fitted import Portable
 from xpmlp.estimators.inputs import on_host
 from xpmlp.estimators.tabular import frames, saving
 from xpmlp.estimators.tabular.columns import KINDS, Column, learn_column
-from xpmlp.estimators.tabular.ensemble import Ensemble, Targets, Training
+from xpmlp.estimators.tabular.ensemble import Ensemble
+from xpmlp.estimators.tabular.folds import FEWEST_TO_VALIDATE, chosen_rows
 from xpmlp.estimators.tabular.recipe import Recipe
+from xpmlp.estimators.tabular.training import Targets, Training
 from xpmlp.io.atomic import FilePath
 from xpmlp.io.model_file import ModelFile
 from xpmlp.io.values import Formulas
@@ -23,9 +25,6 @@ from xpmlp.maths.settings import flag
 from xpmlp.training import checks
 from xpmlp.training.history import History
 from xpmlp.training.options import check_launcher
-from xpmlp.training.weighting import mean_of_one
-
-FEWEST_TO_VALIDATE = 30
 
 
 class BaseTabular(Portable, ABC):
@@ -78,8 +77,7 @@ class BaseTabular(Portable, ABC):
 
         A call that fails leaves the estimator as it was. After Ctrl-C it has the best model so far.
         """
-        shape = self.hidden_layer_sizes, self.epochs, self.batch_size
-        recipe = Recipe(*shape, self.learning_rate, self.dropout, self.n_members)
+        recipe = Recipe(**{field.name: getattr(self, field.name) for field in fields(Recipe)})
         progress = None if self.progress is None else flag("progress", self.progress)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
         launcher, table = self._launcher(), frames.table_of(X)
@@ -90,24 +88,16 @@ class BaseTabular(Portable, ABC):
         s = _weights(sample_weight, table.n_rows)
 
         series = frames.find(table, table.names)
-        counted = np.flatnonzero(s)
-        # Where rows are few, one that weighs twice the lightest is as good as met twice.
-        times = s[counted] / max(s[counted].min(), 1e-12 * s.max())
-        rows, s = _chosen_rows(series, y, s, rng)
-        validated = len(rows) >= FEWEST_TO_VALIDATE
-        times = np.ones(len(counted)) if validated else times
-        pairs = zip(table.names, series, strict=True)
-        columns = [learn_column(name, x.iloc[counted], times) for name, x in pairs]
-        used = [i for i, column in enumerate(columns) if column.kind != "ignored"]
-        variables = _variables([columns[i] for i in used], [series[i] for i in used], len(y))
+        rows, weights = chosen_rows(series, y, s, rng)
+        columns = _learn_columns(table.names, series, s, few=len(rows) < FEWEST_TO_VALIDATE)
+        variables = _variables(columns, series, table.n_rows)[:, rows]
         is_category = [c.has_levels for c in columns for _ in range(KINDS[c.kind])]
-        targets, scaling = self._targets(y[rows], s, fitted)
+        targets, scaling = self._targets(y[rows], weights, fitted)
 
         fitted |= scaling | {"columns_": columns, "n_features_in_": len(columns), "notes_": {}}
         if table.named:
             fitted["feature_names_in_"] = np.array(table.names, object)
-        data = variables[:, rows], is_category, targets, s
-        training = Training(*data, recipe, launcher, rng, validated)
+        training = Training(variables, is_category, targets, weights, recipe, launcher, rng)
         try:
             training.run(progress)
         except KeyboardInterrupt:
@@ -179,32 +169,14 @@ def _weights(s: Any, n_rows: int) -> Array:
     return checks.sample_weights(NUMPY, s, "sample_weight", n_rows)[:, 0]
 
 
-def _chosen_rows(
-    series: list[Any], y: Array, s: Array, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    """The rows that count, in a random order, and their weights.
-
-    If only a few differ, equal ones are merged: no fold of such a table would be new.
-    """
+def _learn_columns(names: list[str], series: list[Any], s: Array, *, few: bool) -> list[Column]:
+    """Where rows are few, one that weighs twice the lightest is as good as met twice."""
     rows = np.flatnonzero(s)
-
-    def hashes(rows: Array) -> Array:
-        frame = pd.DataFrame({i: x.iloc[rows].astype(str).array for i, x in enumerate(series)})
-        return pd.util.hash_pandas_object(frame.assign(y=y[rows]), index=False).to_numpy()
-
-    rows = rows[rng.spawn(1)[0].permutation(len(rows))]
-    if all(len(np.unique(hashes(part))) < FEWEST_TO_VALIDATE for part in _growing(rows)):
-        _, first, places = np.unique(hashes(rows), return_index=True, return_inverse=True)
-        return rows[first], mean_of_one(np.bincount(places, s[rows] / s.max()), "float64", NUMPY)
-    return rows, mean_of_one(s[rows], "float64", NUMPY)
-
-
-def _growing(rows: Array) -> list[Array]:
-    """A few rows settle it for most tables."""
-    return [rows[: 2 * FEWEST_TO_VALIDATE], rows[:4096], rows]
+    times = s[rows] / max(s[rows].min(), 1e-12 * s.max()) if few else np.ones(len(rows))
+    return [learn_column(name, x.iloc[rows], times) for name, x in zip(names, series, strict=True)]
 
 
 def _variables(columns: list[Column], series: list[Any], n_rows: int) -> Array:
-    """One a row."""
+    """Of shape (variables, rows)."""
     read = [v for column, x in zip(columns, series, strict=True) for v in column.read(x)]
     return np.array(read).reshape(len(read), n_rows)

@@ -8,7 +8,7 @@ from sklearn.base import ClassifierMixin
 
 from xpmlp.arrays import Array
 from xpmlp.estimators.tabular.base import BaseTabular
-from xpmlp.estimators.tabular.ensemble import Targets
+from xpmlp.estimators.tabular.training import Targets
 from xpmlp.maths.activations import Softmax
 
 SMOOTHING = 0.1

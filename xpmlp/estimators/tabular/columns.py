@@ -58,6 +58,8 @@ class Column:
 
     def read(self, series: Any) -> list[Array]:
         """Its variables, in float64, with NaN for what is missing or was never met."""
+        if self.kind == "ignored":
+            return []
         if self.has_levels:
             codes, texts = _factorized(series)
             levels = map(self._truth, texts) if self.kind == "boolean" else texts

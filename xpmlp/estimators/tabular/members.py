@@ -1,57 +1,26 @@
-"""Training the networks of an ensemble, side by side, and running them."""
+"""Training the networks of an ensemble, side by side."""
 
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from xpmlp.arrays import Array, Arrays
 from xpmlp.backend import to_numpy
 from xpmlp.engines import Launcher
-from xpmlp.engines.interface import Job
 from xpmlp.estimators.inputs import placed
-from xpmlp.estimators.tabular.recipe import Design
+from xpmlp.estimators.tabular.designs import Design
 from xpmlp.machine import default_threads
-from xpmlp.maths.activations import Identity
-from xpmlp.maths.layers import Context
+from xpmlp.maths.layers import Context, Dense
 from xpmlp.maths.network import Network
 from xpmlp.training.architecture import Architecture
 from xpmlp.training.history import History
 from xpmlp.training.predict import evaluate
-from xpmlp.training.programs import Predict
 from xpmlp.training.session import Descent, Session
 from xpmlp.training.state import Memory
-
-ROWS_A_STEP = 512
-"""In prediction. With one size for every call, a row's answer does not depend on the others."""
-
-
-@dataclass
-class Family:
-    """The trained networks of one design. They read the first inputs of the encoding."""
-
-    architecture: Architecture
-    members: list[Arrays]
-    share: float = 0.0
-    """Its weight in the blend."""
-    network: Network = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.network = replace(self.architecture.network(), output=Identity())
-
-    def outputs(self, x: Array, launcher: Launcher) -> Array:
-        """The mean of its networks' last z."""
-        data = placed({"x": np.ascontiguousarray(x[:, : self.network.n_inputs])}, launcher.backend)
-        total = np.zeros((len(x), self.network.n_outputs))
-        for parameters in self.members:
-            state = placed(parameters, launcher.backend)
-            job = Job(Predict(self.network), data, state, len(x), ROWS_A_STEP, unchanging=True)
-            run, _ = launcher.start(job)
-            run.advance(job.steps_per_sweep)
-            total += to_numpy(run.results()["a"])
-        return total / len(self.members)
 
 
 @dataclass
@@ -75,24 +44,31 @@ class Member:
         start = placed(self.design.start(network, self.sources, rng), launcher.backend)
         memory = Memory(int(rng.integers(2**32)))
         session = Session(network, start, memory, self.training, self.descent, launcher)
-        plain, losses = self.architecture.network(), self.history.validation_loss
-        self.history.backend, self.history.engine = launcher.backend.name, session.engine
-        self.history.loss = session.losses
+        self.history = History(launcher.backend.name, session.engine, loss=session.losses)
         for epoch in range(1, epochs + 1):
             session.train(1, lambda _, loss: tick(0, loss))
-            averages = session.memory().averages(start) or {}
-            weights = {p.name: averages[p.name] for p in plain.parameters}
-            with launcher.backend.active():
-                weights[first.w.name] = first.weights(Context(launcher.backend.xp, averages))
-            if self.validation is not None:
-                losses.append(evaluate(plain, weights, self.validation, launcher)["loss"])
-            best_epoch = 1 + int(np.argmin(losses)) if losses else epoch
-            if best_epoch == epoch:
-                self.best = {name: to_numpy(array) for name, array in weights.items()}
-            hopeless = epoch > 2 * best_epoch + epochs // 5
-            tick(1 + hopeless * (epochs - epoch), session.losses[-1])
-            if hopeless:
+            best_epoch = self._judge(epoch, session.memory().averages(start) or {}, first, launcher)
+            if epoch > 2 * best_epoch + epochs // 5:  # It is past hope of a better one.
+                tick(1 + epochs - epoch, session.losses[-1])
                 return
+            tick(1, session.losses[-1])
+
+    def _judge(self, epoch: int, averages: Arrays, first: Dense, launcher: Launcher) -> int:
+        """Keep the averages, as a plain network's, if they are the best. Give the best epoch."""
+        weights = {p.name: averages[p.name] for p in self._plain.parameters}
+        with launcher.backend.active():
+            weights[first.w.name] = first.weights(Context(launcher.backend.xp, averages))
+        losses = self.history.validation_loss
+        if self.validation is not None:
+            losses.append(evaluate(self._plain, weights, self.validation, launcher)["loss"])
+        best_epoch = 1 + int(np.argmin(losses)) if losses else epoch
+        if best_epoch == epoch:
+            self.best = {name: to_numpy(array) for name, array in weights.items()}
+        return best_epoch
+
+    @cached_property
+    def _plain(self) -> Network:
+        return self.architecture.network()
 
 
 class _Stopped(Exception):

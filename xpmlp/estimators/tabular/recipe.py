@@ -1,4 +1,4 @@
-"""Which networks a tabular estimator trains, and for how long. `docs/tables.md` says why."""
+"""How many networks a table gets, and how they train. `docs/tables.md` gives the recipe."""
 
 import math
 from collections.abc import Iterator
@@ -7,87 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from xpmlp.arrays import Array, Arrays
+from xpmlp.estimators.tabular.designs import DESIGNS, Design
 from xpmlp.maths import settings
-from xpmlp.maths.activations import ReLU
-from xpmlp.maths.embeddings import Gated, Grouped
-from xpmlp.maths.layers import Activate, Dense, Parameter, Sequential
-from xpmlp.maths.network import Network
 from xpmlp.maths.optimizers import AdamW
 from xpmlp.maths.schedules import WarmUp
-from xpmlp.training.architecture import Architecture
 from xpmlp.training.session import Descent
 
-FEWEST_FOLDS = 5
-FEWEST_STEPS, FEWEST_EPOCHS, EPOCHS = 1000, 5, 40
+FOLDS = 5
+MANY_ROWS, FOLDS_OF_MANY, MEMBERS_OF_MANY = 100_000, 20, 2
+EPOCHS, FEWEST_EPOCHS, MOST_EPOCHS, FEWEST_STEPS = 40, 5, 200, 1000
 MOST_EMBEDDED = 256
-GATE_RATE = 6.0
-AVERAGED = 0.1
-"""The share of the steps that the moving average of the weights looks back over."""
-
-
-@dataclass(frozen=True)
-class Design:
-    """One kind of network. Kinds that err differently gain more from blending than copies do."""
-
-    hidden: tuple[int, ...]
-    activation: str = "relu"
-    fine: bool = False
-    """Whether it gets the fine inputs too."""
-    gated: bool = False
-    embedded: int = 0
-    """The most units that each variable has to itself, before they meet."""
-    dropout: float = 0.1
-    learning_rate: float = 1e-2
-    weight_decay: float = 0.3
-
-    def architecture(self, sources: Array, n_outputs: int, output: str) -> Architecture:
-        """A plain network, which is what it becomes once trained."""
-        own = [self.embedded * (int(sources.max()) + 1)] * bool(self.embedded)
-        activations = [*[ReLU()] * len(own), *[self.activation] * len(self.hidden), output]
-        dropout = [0.0] * len(own) + [self.dropout] * len(self.hidden)
-        return Architecture(
-            [len(sources), *own, *self.hidden, n_outputs], activations, None, 0, dropout
-        )
-
-    def first_layer(self, plain: Dense) -> Dense:
-        n_inputs, n_outputs = plain.w.shape
-        if self.embedded:
-            sources = Parameter("sources", (n_inputs, 1), frozen=True)
-            return Grouped(
-                plain.w, plain.b, sources, Parameter("owners", (n_outputs,), frozen=True)
-            )
-        if self.gated:
-            return Gated(plain.w, plain.b, Parameter("gates", (n_inputs, 1), 1.0, GATE_RATE))
-        return plain
-
-    def network(self, architecture: Architecture) -> tuple[Network, Dense]:
-        """The network to train, and its first layer."""
-        plain: Any = architecture.network()
-        (dense, activate), rest = plain.body.layers[0].layers, plain.body.layers[1:]
-        assert isinstance(activate, Activate)
-        first = self.first_layer(dense)
-        return replace(plain, body=Sequential((Sequential((first, activate)), *rest))), first
-
-    def start(self, network: Network, sources: Array, rng: np.random.Generator) -> Arrays:
-        """All of a variable's inputs have a variance of about 1 between them."""
-        n_variables = int(sources.max()) + 1
-        values = {p.name: np.full(p.shape, p.start) for p in network.parameters}
-        for i, w in enumerate(network.weights):
-            fan = 4 * self.embedded if i == 0 else 0
-            fan = fan or (n_variables if i == bool(self.embedded) else w.shape[0])
-            values[w.name] = rng.normal(0, 1 / math.sqrt(fan), w.shape)
-        if self.embedded:
-            values["sources"] = sources[:, None]
-            values["owners"] = np.repeat(np.arange(n_variables), self.embedded)
-        return {name: value.astype(network.dtype) for name, value in values.items()}
-
-
-DESIGNS = (
-    Design((256,), fine=True, gated=True),
-    Design((128, 128), "silu"),
-    Design((96, 96), fine=True, embedded=8, dropout=0.05, weight_decay=0.1),
-)
+"""Units, for all the variables together."""
+WARM_UP, AVERAGED = 0.02, 0.1
+"""The shares of the steps that the rate rises over, and that the weights are averaged over."""
 
 
 @dataclass(frozen=True)
@@ -116,33 +48,44 @@ class Recipe:
             object.__setattr__(self, "hidden_layer_sizes", widths)
 
     def designs(self, n_variables: int) -> Iterator[Design]:
-        given = {"hidden": self.hidden_layer_sizes, "dropout": self.dropout}
-        given["learning_rate"] = self.learning_rate
+        """With the user's settings. One that has no room to embed each variable is left out."""
         for design in DESIGNS:
             units = min(design.embedded, MOST_EMBEDDED // n_variables)
             if not design.embedded or units >= 2:
-                chosen = {name: value for name, value in given.items() if value is not None}
-                yield replace(design, embedded=units, **chosen)
+                yield replace(
+                    design,
+                    embedded=units,
+                    hidden=self.hidden_layer_sizes or design.hidden,
+                    dropout=design.dropout if self.dropout is None else self.dropout,
+                    learning_rate=self.learning_rate or design.learning_rate,
+                )
 
     def folds(self, n_rows: int) -> tuple[int, int]:
         """How many parts to cut the rows into, and how many of those a network is validated on."""
-        n_members = self.n_members or (FEWEST_FOLDS if n_rows <= 100_000 else 2)
-        n_folds = min(max(n_members, FEWEST_FOLDS if n_rows <= 100_000 else 20), n_rows)
-        return n_folds, min(n_members, n_folds)
+        many = n_rows > MANY_ROWS
+        n_members = self.n_members or (MEMBERS_OF_MANY if many else FOLDS)
+        n_folds = max(n_members, FOLDS_OF_MANY if many else FOLDS)
+        return min(n_folds, n_rows), min(n_members, n_rows)
 
     def descent(self, design: Design, n_rows: int) -> Descent:
         """For a network that trains on this many rows."""
-        size = self.batch_size or 64 << sum(n_rows > edge for edge in (1200, 8000, 80_000))
-        per_epoch = -(-n_rows // size)
-        epochs = self.epochs or max(
-            int(EPOCHS * min(1, math.sqrt(8000 / n_rows))),
-            min(FEWEST_STEPS // per_epoch, 5 * EPOCHS),
-            FEWEST_EPOCHS,
-        )
-        ema = 1 - 1 / max(AVERAGED * epochs * per_epoch, 1)
+        steps = math.ceil(n_rows / (self.batch_size or _batch_size(n_rows)))
+        epochs = self.epochs or _epochs(n_rows, steps)
+        ema = 1 - 1 / max(AVERAGED * epochs * steps, 1)
         optimizer = AdamW(
             design.learning_rate, beta2=0.95, weight_decay=design.weight_decay, ema=ema
         )
         # Even batches, so that the last of an epoch is not a few rows with a full step.
-        even = -(-n_rows // per_epoch)
-        return Descent(optimizer, even, schedule=WarmUp(0.02 * epochs), epochs_in_schedule=epochs)
+        size, schedule = math.ceil(n_rows / steps), WarmUp(WARM_UP * epochs)
+        return Descent(optimizer, size, schedule=schedule, epochs_in_schedule=epochs)
+
+
+def _batch_size(n_rows: int) -> int:
+    sizes = {1200: 64, 8000: 128, 80_000: 256}
+    return next((size for most_rows, size in sizes.items() if n_rows <= most_rows), 512)
+
+
+def _epochs(n_rows: int, steps_an_epoch: int) -> int:
+    """Fewer for a large table, and more for one too small to make enough steps."""
+    usual = int(EPOCHS * min(1, math.sqrt(8000 / n_rows)))
+    return max(usual, min(FEWEST_STEPS // steps_an_epoch, MOST_EPOCHS), FEWEST_EPOCHS)

@@ -7,7 +7,7 @@ from sklearn.base import RegressorMixin
 
 from xpmlp.arrays import Array
 from xpmlp.estimators.tabular.base import BaseTabular
-from xpmlp.estimators.tabular.ensemble import Targets
+from xpmlp.estimators.tabular.training import Targets
 
 
 class TabularRegressor(RegressorMixin, BaseTabular):

@@ -8,8 +8,7 @@ from sklearn.base import ClassifierMixin
 from xpmlp.arrays import Array
 from xpmlp.estimators.tabular.columns import KINDS, Column
 from xpmlp.estimators.tabular.encoding import Code, Encoding
-from xpmlp.estimators.tabular.ensemble import Ensemble
-from xpmlp.estimators.tabular.members import Family
+from xpmlp.estimators.tabular.ensemble import Ensemble, Family
 from xpmlp.io import architecture, model_file
 from xpmlp.io.atomic import FilePath
 from xpmlp.io.values import Encoder, attributes, decode_record, fields
