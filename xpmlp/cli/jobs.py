@@ -1,4 +1,4 @@
-"""What `tables.py` and `pictures.py` have in common, so that a subcommand need not tell them apart.
+"""What `tables` and `pictures` have in common, so that a subcommand need not tell them apart.
 
 Each has `train`, `batches`, `classes` and `describe`.
 """

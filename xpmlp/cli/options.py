@@ -128,7 +128,7 @@ FLAGS = (
     Option("task", TRAIN, task, "TASK", "classification or regression", TABLES),
     Option("ignore", TRAIN, str, "COLUMN", "leave it out; may be repeated", TABLES, many=True),
     Option("text", TRAIN, str, "COLUMN", "read it as categories; may be repeated", TABLES, many=True),
-    Option("members", TRAIN, whole(1), "N", "networks whose predictions are averaged", TABLES),
+    Option("members", TRAIN, whole(1), "N", "networks of each design; by default up to 5", TABLES),
     Option("keep", "predict", str, "COLUMN", "copy it to the output; may be repeated", TABLES, many=True),
     Option("header", ALL, bool, "", "whether the first row holds names", TABLES),
     Option("delimiter", ALL, str, "CHARACTER", "or tab, or space", TABLES),

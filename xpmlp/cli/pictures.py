@@ -15,12 +15,17 @@ from xpmlp.cli.printing import aligned, counted, say, some
 from xpmlp.cli.scores import check_classes
 from xpmlp.extras import extra
 from xpmlp.io.folders import labelled_pictures, pictures_in
-from xpmlp.io.pictures import check_size, decode
+from xpmlp.io.pictures import check_size, decode, row_length
 from xpmlp.model.pictures import PictureClassifier
 
 SIZE, HIDDEN, EPOCHS, PATIENCE, BATCH_SIZE = (32, 32), (256,), 100, 15, 32
 VALIDATION_SHARE, LEAST_VALIDATION_ROWS = 0.1, 20
 PICTURES_IN_A_BATCH = 1024
+ADAPTIVE: dict[str, Callable[[float], Optimizer]] = {
+    "adam": Adam,
+    "adamw": AdamW,
+    "rmsprop": RMSprop,
+}
 
 
 def train(options: Namespace) -> Trained:
@@ -28,17 +33,7 @@ def train(options: Namespace) -> Trained:
     paths, labels = _labelled(options)
     classes, y, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     check_classes(classes.tolist(), str(options.data))
-    hidden = HIDDEN if options.hidden is None else options.hidden
-    net = MLP(
-        [size[0] * size[1] * (1 if grey else 3), *hidden, len(classes)],
-        loss="cross_entropy",
-        dropout=options.dropout or 0.0,
-        input_scale=1 / 255,
-        seed=options.seed,
-        backend=options.backend,
-        engine=options.engine,
-        n_threads=options.threads,
-    )
+    net = _net(options, row_length(size, grey), len(classes))
     model = PictureClassifier(net, classes.tolist(), size, grey)
 
     # Decoded in this order, each part is a slice, and no pixel is copied.
@@ -100,6 +95,19 @@ def _labelled(options: Namespace) -> tuple[list[Path], list[Any]]:
     return list(found), list(found.values())
 
 
+def _net(options: Namespace, n_inputs: int, n_classes: int) -> MLP:
+    return MLP(
+        [n_inputs, *(HIDDEN if options.hidden is None else options.hidden), n_classes],
+        loss="cross_entropy",
+        dropout=options.dropout or 0.0,
+        input_scale=1 / 255,
+        seed=options.seed,
+        backend=options.backend,
+        engine=options.engine,
+        n_threads=options.threads,
+    )
+
+
 def _parts(y: Array, options: Namespace) -> Array:
     """0 to train on, 1 to choose the best epoch with, and 2 to hold out."""
     part = 2 * hold_out(y, options.holdout, options.seed)
@@ -138,7 +146,4 @@ def _optimizer(options: Namespace, n_inputs: int) -> Optimizer:
     """
     if options.solver == "sgd":
         return SGD(options.learning_rate or min(0.05, 30 / n_inputs))
-    kind: Callable[[float], Optimizer] = {"adamw": AdamW, "rmsprop": RMSprop}.get(
-        options.solver, Adam
-    )
-    return kind(options.learning_rate or min(1e-3, 0.5 / n_inputs))
+    return ADAPTIVE[options.solver or "adam"](options.learning_rate or min(1e-3, 0.5 / n_inputs))

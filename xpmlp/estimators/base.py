@@ -10,9 +10,9 @@ from xpmlp.estimators.epochs import Epochs, Progress
 from xpmlp.estimators.fitted import Snapshot
 from xpmlp.estimators.holdout import Validation, hold_out
 from xpmlp.estimators.inputs import check_x, dataset, for_training, is_float32
-from xpmlp.estimators.keeping import Keeping
 from xpmlp.estimators.orders import Randomness
 from xpmlp.estimators.recipe import Recipe, recipe_of
+from xpmlp.estimators.saving import Saving
 from xpmlp.training.architecture import dtype_name
 from xpmlp.training.options import check_callbacks
 from xpmlp.training.state import DivergenceError, Memory
@@ -23,7 +23,7 @@ Rows = tuple[Array, Array, Array]
 RECORDS = "loss_", "loss_curve_", "best_loss_", "validation_scores_", "best_validation_score_"
 
 
-class BaseMLP(Keeping, ABC):
+class BaseMLP(Saving, ABC):
     n_outputs_: int
     out_activation_: str
 

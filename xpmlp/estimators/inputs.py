@@ -51,10 +51,9 @@ def on_host(name: str, value: Array) -> Array:
 
 def like(x: Array, result: Array) -> Array:
     """`result` as the kind of array that `x` is. Only NumPy has arrays of text."""
-    library = library_of(x)
-    return (
-        result if library is NUMPY or result.dtype.kind not in "biuf" else library.asarray(result)
-    )
+    if (library := library_of(x)) is NUMPY or result.dtype.kind not in "biuf":
+        return result
+    return library.asarray(result)
 
 
 def is_float32(x: Array) -> bool:

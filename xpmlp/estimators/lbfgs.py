@@ -58,21 +58,14 @@ def minimise(
     order = network.weights + network.biases
     ends = np.cumsum([math.prod(p.shape) for p in order])[:-1]
     gradients = {f"d{p.name}": parameters[p.name] for p in order}
+    state = {**parameters, **gradients}
     run, _ = launcher.start(
-        Job(
-            Gradient(network),
-            data,
-            {**parameters, **gradients},
-            n_rows,
-            n_rows,
-            network.is_built_in,
-        )
+        Job(Gradient(network), data, state, n_rows, n_rows, network.is_built_in)
     )
 
     def pack(arrays: Arrays, prefix: str = "") -> Array:
-        return np.concatenate(
-            [to_numpy(arrays[prefix + p.name]).ravel() for p in order], dtype=float
-        )
+        pieces = [to_numpy(arrays[prefix + p.name]).ravel() for p in order]
+        return np.concatenate(pieces, dtype=float)
 
     def unpack(vector: Array) -> Arrays:
         pieces = zip(order, np.split(vector.astype(network.dtype), ends), strict=True)
@@ -83,9 +76,8 @@ def minimise(
         return float(run.advance(1)["loss"][0]), pack(run.state(gradients), "d")
 
     def callback(intermediate_result: Any) -> None:  # SciPy looks for this name.
-        if each_iteration and each_iteration(
-            unpack(intermediate_result.x), intermediate_result.fun
-        ):
+        vector, loss = intermediate_result.x, intermediate_result.fun
+        if each_iteration and each_iteration(unpack(vector), loss):
             raise StopIteration
 
     with np.errstate(over="ignore"):

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from xpmlp.arrays import Array, Arrays
+from xpmlp.arrays import Arrays
+from xpmlp.estimators.parameters import Parameters
 from xpmlp.maths.activations import ACTIVATIONS, Activation, Sigmoid
 from xpmlp.maths.network import Network
 from xpmlp.maths.optimizers import SGD, Adam, Optimizer
@@ -22,11 +23,10 @@ ALIASES = {"logistic": Sigmoid(), **ACTIVATIONS}
 LOSS_AFTER = {"softmax": "cross_entropy", "logistic": "binary_cross_entropy"}
 LOSS_AFTER |= {"identity": "squared_error", "exp": "poisson"}
 
+READ_LATER = "random_state", "callbacks", "dtype", "backend", "engine", "precision", "n_threads"
 SETTINGS = (
-    *("hidden_layer_sizes", "activation", "solver", "alpha", "batch_size", "learning_rate"),
-    *("learning_rate_init", "power_t", "max_iter", "shuffle", "tol", "warm_start", "momentum"),
-    *("nesterovs_momentum", "early_stopping", "validation_fraction", "beta_1", "beta_2", "epsilon"),
-    *("n_iter_no_change", "max_fun", "dropout", "weight_decay", "schedule", "scoring", "verbose"),
+    *("hidden_layer_sizes", "activation"),
+    *(field.name for field in fields(Parameters) if field.name not in READ_LATER),
 )
 LISTS = list, np.ndarray
 
@@ -45,14 +45,11 @@ class Recipe:
 
     def draw(self, rng: np.random.RandomState) -> Arrays:
         """Starting parameters: the very numbers that scikit-learn would draw."""
-        network = self.network
-        drawn: dict[str, Array] = {}
-        layers = zip(self.gains, network.weights, network.biases, strict=True)
-        for gain, w, b in layers:
+        network, drawn = self.network, {}
+        for gain, w, b in zip(self.gains, network.weights, network.biases, strict=True):
             bound = math.sqrt(gain / sum(w.shape))
-            drawn |= {
-                p.name: rng.uniform(-bound, bound, p.shape).astype(network.dtype) for p in (w, b)
-            }
+            for p in w, b:
+                drawn[p.name] = rng.uniform(-bound, bound, p.shape).astype(network.dtype)
         return drawn
 
 
@@ -78,11 +75,9 @@ def _recipe(
 ) -> Recipe:
     given = dict(zip(SETTINGS, values, strict=True))
     _check_plain_settings(given)
-    hidden = given["hidden_layer_sizes"]
-    hidden = [
-        count("hidden_layer_sizes", n)
-        for n in (hidden if isinstance(hidden, Iterable) else [hidden])
-    ]
+    sizes = given["hidden_layer_sizes"]
+    widths = sizes if isinstance(sizes, Iterable) else [sizes]
+    hidden = [count("hidden_layer_sizes", n) for n in widths]
     functions = _activations(given["activation"], len(hidden))
     architecture = Architecture(
         [n_inputs, *hidden, n_outputs],
@@ -101,29 +96,27 @@ def _recipe(
 
 def _activations(choice: Any, n_hidden: int) -> list[Activation]:
     """One for each hidden layer, and one more that sets the output layer's starting weights."""
-    if isinstance(choice, tuple) and len(choice) != n_hidden:
+    if not isinstance(choice, tuple):
+        choices = [choice] * (n_hidden + 1)
+    elif len(choice) == n_hidden:
+        choices = [*choice, choice[-1] if choice else "relu"]
+    else:
         raise ValueError(
             f"activation={list(choice)!r} does not fit {n_hidden} hidden layers. "
             "Pass one activation for all, or a list with one for each."
         )
-    choices = (
-        (*choice, *(choice[-1:] or ["relu"]))
-        if isinstance(choice, tuple)
-        else [choice] * (n_hidden + 1)
-    )
     return [formula("activation", name, Activation, ALIASES) for name in choices]
 
 
 def _optimizer(given: dict[str, Any]) -> Optimizer | None:
     decay = number("weight_decay", given["weight_decay"])
     # scikit-learn allows a momentum of exactly 1, and any epsilon above 0.
-    momentum = number(
-        "momentum", math.nextafter(1, 0) if given["momentum"] == 1 else given["momentum"], 0, 1
-    )
+    momentum = math.nextafter(1, 0) if given["momentum"] == 1 else given["momentum"]
+    momentum = number("momentum", momentum, 0, 1)
     epsilon = max(number("epsilon", given["epsilon"], strict=True), 1e-37)
-    betas = (number(name, given[name], 0, 1) for name in ("beta_1", "beta_2"))
+    beta1, beta2 = (number(name, given[name], 0, 1) for name in ("beta_1", "beta_2"))
     optimizers = {
-        "adam": Adam(1.0, next(betas), next(betas), epsilon, decay),
+        "adam": Adam(1.0, beta1, beta2, epsilon, decay),
         "sgd": SGD(1.0, momentum, flag("nesterovs_momentum", given["nesterovs_momentum"]), decay),
         "lbfgs": None,
     }

@@ -79,13 +79,17 @@ def check_size(size: Size) -> tuple[int, int]:
     return width, height
 
 
+def row_length(size: tuple[int, int], grey: bool) -> int:
+    return size[0] * size[1] * (1 if grey else 3)
+
+
 def decode(
     paths: Sequence[Path], size: tuple[int, int], grey: bool, n_threads: int | None = None
 ) -> Array:
     """A row for each file. Pillow lets go of the interpreter while it decodes, so threads gain."""
     extra("PIL", "pictures")
     threads = default_threads() if n_threads is None else count("n_threads", n_threads)
-    shape = len(paths), size[0] * size[1] * (1 if grey else 3)
+    shape = len(paths), row_length(size, grey)
     if shape[0] * shape[1] > memory_bytes() / 2:
         raise MemoryError(
             f"{len(paths):,} pictures at size={size[0]}x{size[1]} need "

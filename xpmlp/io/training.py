@@ -17,6 +17,7 @@ from xpmlp.training.state import Memory
 
 OPTIMIZER, BEST, SNAPSHOT = "optimizer/", "best/", "snapshots/{}/"
 BEST_AVERAGE = "best_average/"
+# Files hold these names, so they are spelled out here and must outlive any change to `History`.
 CURVES = "loss", "validation_loss", "accuracy", "validation_accuracy", "learning_rate", "seconds"
 BY_LAYER = "gradient_norms", "dead_units"
 MOST_COUNTED = 2**62

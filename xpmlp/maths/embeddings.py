@@ -27,11 +27,8 @@ class Gated(Dense):
 
     def backward(self, dz: Array, kept: Forward, context: Context, *, need_dx: bool) -> Backward:
         back = super().backward(dz, kept, context, need_dx=need_dx)
-        w, g, d = (
-            context.values[self.w.name],
-            context.values[self.g.name],
-            back.gradients[self.w.name],
-        )
+        w, g = context.values[self.w.name], context.values[self.g.name]
+        d = back.gradients[self.w.name]
         dg = context.xp.sum(w * d, axis=1, keepdims=True)
         return replace(back, gradients={**back.gradients, self.w.name: g * d, self.g.name: dg})
 

@@ -52,11 +52,10 @@ def starting_values(
     """`choices` has a name or a function for each matrix."""
     draws = iter([x if callable(x) else look_up("init", x, INITIALIZERS) for x in choices])
     for p in parameters:
-        array = (
-            np.array(next(draws)(rng, p.shape), dtype)
-            if len(p.shape) == 2
-            else np.full(p.shape, p.start, dtype)
-        )
+        if len(p.shape) == 2:
+            array = np.array(next(draws)(rng, p.shape), dtype)
+        else:
+            array = np.full(p.shape, p.start, dtype)
         if array.shape != p.shape:
             raise ValueError(f"init gave shape {array.shape} for {p.name}. Return shape {p.shape}.")
         yield p.name, array

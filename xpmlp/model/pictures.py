@@ -12,7 +12,7 @@ from xpmlp.backend import NUMPY, BackendChoice
 from xpmlp.io import architecture, model_file, training, values
 from xpmlp.io.atomic import FilePath
 from xpmlp.io.folders import pictures_in
-from xpmlp.io.pictures import Size, check_size, decode
+from xpmlp.io.pictures import Size, check_size, decode, row_length
 from xpmlp.maths.activations import Softmax
 from xpmlp.maths.settings import flag
 from xpmlp.model import MLP
@@ -37,7 +37,7 @@ class PictureClassifier:
         kinds = set(map(type, self.classes))
         if kinds not in ({str}, {int}) or len(set(self.classes)) < len(self.classes):
             raise ValueError("classes is not valid. Pass distinct names, or whole numbers.")
-        ends = self.size[0] * self.size[1] * (1 if grey else 3), len(self.classes), Softmax()
+        ends = row_length(self.size, self.grey), len(self.classes), Softmax()
         if (net.sizes[0], net.sizes[-1], net._network.output) != ends:
             raise ValueError(
                 f"{net!r} does not fit these pictures and classes. It needs {ends[0]} inputs, "

@@ -1,8 +1,6 @@
 """How each column of a table is read: as numbers, levels or dates, or not at all."""
 
-import datetime
 import re
-from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
@@ -12,26 +10,18 @@ import numpy as np
 import pandas as pd
 
 from xpmlp.arrays import Array
+from xpmlp.estimators.tabular.parsing import as_float, as_numbers, as_seconds, factorized
+from xpmlp.io.missing import NO_VALUE
 
 KINDS = {"number": 1, "category": 1, "boolean": 1, "date": 4, "ignored": 0}
 """Each with the number of variables that it gives."""
 MOST_LEVELS = 200_000
-NO_VALUE = frozenset(["", "?", "-", "na", "n/a", "#n/a", "nan", "nat", "none", "null", "<na>"])
-"""Text that means a missing value among numbers or dates. Elsewhere, "NA" may be Namibia."""
-TRUTHS = {
-    "true": "True",
-    "1": "True",
-    "1.0": "True",
-    "false": "False",
-    "0": "False",
-    "0.0": "False",
-}
+TRUTHS = dict.fromkeys(["true", "1", "1.0"], "True") | dict.fromkeys(["false", "0", "0.0"], "False")
 MOST_GAP_WORDS = 5
 IDENTIFIER = re.compile(
     r"(?i:(^|[\W_])(id|row_?(names?|number|index))$|^index$)|[a-z]I[dD]$|^Unnamed: "
 )
 CODE = re.compile(r"0\d+")  # A postcode, say.
-DATE = re.compile(r"\d{4}-\d\d-\d\d")
 DAY = 86_400
 
 
@@ -61,11 +51,11 @@ class Column:
         if self.kind == "ignored":
             return []
         if self.has_levels:
-            codes, texts = _factorized(series)
+            codes, texts = factorized(series)
             levels = map(self._truth, texts) if self.kind == "boolean" else texts
             places = [self._places.get(level, np.nan) for level in (*levels, None)]
             return [np.array(places, float)[codes]]
-        values = _numbers(series, self.levels) if self.kind == "number" else _seconds(series)
+        values = as_numbers(series, self.levels) if self.kind == "number" else as_seconds(series)
         if isinstance(values, str):
             raise self._stray(values)
         if (infinite := np.isinf(values)).any():
@@ -119,20 +109,20 @@ def _bare(name: str, series: Any) -> Column:
         return Column(name, "number")
     if dtype.kind == "M" or isinstance(dtype, pd.PeriodDtype):
         return Column(name, "date")
-    texts = [text for text in _factorized(series)[1] if text.lower() not in NO_VALUE]
+    texts = [text for text in factorized(series)[1] if text.lower() not in NO_VALUE]
     if not texts or any(map(CODE.fullmatch, texts)):
         return Column(name, "category")
-    words = list(islice((text for text in texts if np.isnan(_float(text))), MOST_GAP_WORDS + 1))
+    words = list(islice((text for text in texts if np.isnan(as_float(text))), MOST_GAP_WORDS + 1))
     # As levels, numbers that seldom repeat would be lost. Beside 2, 3 and 4, "more" is a level.
     scattered = len(texts) - len(words) > max(len(series) / 2, 10)
     if not words or (scattered and len(words) <= MOST_GAP_WORDS):
         return Column(name, "number", levels=[*sorted(words)])
-    dated = not isinstance(_seconds(pd.Series(texts, dtype=object)), str)
+    dated = not isinstance(as_seconds(pd.Series(texts, dtype=object)), str)
     return Column(name, "date" if dated else "category")
 
 
 def _category(name: str, series: Any, times: Array) -> Column:
-    codes, texts = _factorized(series)
+    codes, texts = factorized(series)
     counts = np.bincount(codes % (len(texts) + 1), times, len(texts) + 1)
     # Values that differ, such as 1 and "1", may be one level.
     met: dict[str | None, float] = {}
@@ -158,64 +148,6 @@ def _missing(count: int) -> str:
 
 def _all_differ(values: Array) -> bool:
     return bool((values == np.round(values)).all() and len(np.unique(values)) == len(values))
-
-
-def _factorized(series: Any) -> tuple[Array, list[str]]:
-    """Each row's place among the distinct values, or -1 if it is missing; and those as text."""
-    if series.dtype == object and pd.api.types.infer_dtype(series).startswith("mixed"):
-        series = series.map(_text, na_action="ignore")  # Lists have no hash, and True equals 1.
-    codes, distinct = pd.factorize(series)
-    return codes, [_text(value) for value in distinct.tolist()]
-
-
-def _text(value: Any) -> str:
-    """The same for 3 and 3.0, since a missing value turns a column of integers into floats."""
-    if isinstance(value, float | np.floating) and float(value).is_integer():
-        return str(int(value))
-    if isinstance(value, bytes):
-        return value.decode(errors="replace").strip()
-    return str(value.total_seconds() if isinstance(value, datetime.timedelta) else value).strip()
-
-
-def _numbers(series: Any, gaps: list[str | None]) -> Array | str:
-    """The values, or else the first that is no number and does not stand for a missing one."""
-    if series.dtype.kind == "m":
-        series = series.dt.total_seconds()
-    if series.dtype.kind in "biuf":
-        return series.to_numpy(float, na_value=np.nan)
-    if series.dtype == object and pd.api.types.infer_dtype(series) == "floating":
-        return series.where(series.notna(), np.nan).to_numpy(float)
-    return _parsed(series, lambda texts: np.array([_float(text) for text in texts], float), gaps)
-
-
-def _float(text: str) -> float:
-    try:
-        return np.nan if "_" in text else float(text)  # Python reads "1_2" as 12.
-    except ValueError:
-        return np.nan
-
-
-def _seconds(series: Any) -> Array | str:
-    """Since 1970 in UTC, or else the first value that is no date."""
-
-    def since_1970(dates: Any) -> Array:
-        stamps = pd.Series(pd.to_datetime(dates, utc=True, format="ISO8601", errors="coerce"))
-        moments = stamps.dt.tz_localize(None).to_numpy().astype("datetime64[us]")
-        return (moments - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-
-    if isinstance(series.dtype, pd.PeriodDtype):
-        series = series.dt.to_timestamp()
-    if series.dtype.kind == "M":
-        return since_1970(series)
-    return _parsed(series, lambda texts: since_1970([t if DATE.match(t) else None for t in texts]))
-
-
-def _parsed(series: Any, parse: Any, gaps: Collection[str | None] = ()) -> Array | str:
-    codes, texts = _factorized(series)
-    values = parse(texts)
-    strays = (texts[i] for i in np.flatnonzero(np.isnan(values)) if texts[i] not in gaps)
-    stray = next((text for text in strays if text.lower() not in NO_VALUE), None)
-    return np.append(values, np.nan)[codes] if stray is None else stray
 
 
 def _calendar(seconds: Array) -> list[Array]:

@@ -1,7 +1,7 @@
 """Tables, as people save them.
 
-`source.py` turns a file into text, `layout.py` and `footer.py` find the table in it, `cells.py`
-reads the values, and `table.py` joins them.
+`source` turns a file into text, `layout` and `footer` find the table in it, `formats` cuts it into
+rows, `cells` reads their values by their `spelling`, and `table` joins these steps.
 pandas, chardet, CleverCSV and calamine do the parsing.
 """
 

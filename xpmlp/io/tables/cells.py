@@ -1,79 +1,18 @@
 """From a column of text to numbers, dates or tidy text. Each distinct cell is read once."""
 
 import re
-from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
+from xpmlp.io.missing import NO_NUMBER
 from xpmlp.io.tables.form import Form
+from xpmlp.io.tables.spelling import BOOLEANS, CODE, DATE, DECORATIONS, NUMBER, SPACES, is_value
 
 Series: TypeAlias = Any
 
-FIRST_ROWS, SPACES = 1000, " \t\r\n\0\xa0\u200b\u202f\u3000"
-NO_NUMBER = r"(?i)[-–—.?]+|n\.?/?a\.?|nan|null|none|missing|unknown|#[a-z/0]+[!?]?"
-"""Missing among numbers or dates, though each may well be a category."""
-CODE = r"0[0-9]+|[0-9]{16,}"
-"""Digits that a number would not keep."""
-DATE = (
-    r"(?:[0-9]{4}[-/.][0-9]{1,2}[-/.][0-9]{1,2}|[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]{4}"
-    r"|[0-9]{1,2}/[0-9]{1,2}/[0-9]{2}|[0-9]{2}[-.][0-9]{2}[-.][0-9]{2}"
-    r"|[0-9]{1,2}[- ][A-Za-z]{3,9}[- ][0-9]{2,4}|[A-Za-z]{3,9} [0-9]{1,2},? [0-9]{4})"
-    r"(?:[T ][0-9]{1,2}:[0-9]{2}.*)?"
-)
-DECORATIONS = {
-    r" ?[$€£¥₹%] ?": "",
-    r"^\((.+)\)$": r"-\1",
-    r"^([^-]+)-$": r"-\1",
-    "−": "-",
-}
-BOOLEANS = {
-    spell(word): word for word in ("True", "False") for spell in (str, str.lower, str.upper)
-}
-
-
-def _number(point: str, group: str) -> str:
-    whole = rf"[1-9][0-9]{{0,2}}(?:[{group} '’][0-9]{{3}})+|[0-9]+"
-    digits = rf"(?:{whole})(?:[{point}][0-9]*)?|[{point}][0-9]+"
-    return rf"[-+]?(?:(?:{digits})(?:[eE][-+]?[0-9]+)?|[iI]nf(?:inity)?)"
-
-
-NUMBER = {".": _number(".", ","), ",": _number(",", ".")}
-"""By decimal mark."""
-_VALUE = re.compile(rf"[$€£¥₹(−]*(?:{NUMBER['.']}|{NUMBER[',']}) ?[$€£¥₹%)]?|{DATE}")
-
-
-def is_value(cell: str) -> bool:
-    """Whether it is a number or a date."""
-    return bool(_VALUE.fullmatch(cell))
-
-
-def is_no_number(cell: str) -> bool:
-    return bool(re.fullmatch(NO_NUMBER, cell))
-
-
-def decimal_mark(columns: Iterable[set[str]]) -> str | None:
-    """The one that some columns need, if none needs the other."""
-    patterns = {mark: re.compile(pattern).fullmatch for mark, pattern in NUMBER.items()}
-    fits = ([mark for mark, fit in patterns.items() if all(map(fit, cells))] for cells in columns)
-    needed = {marks[0] for marks in fits if len(marks) == 1}
-    return needed.pop() if len(needed) == 1 else None
-
-
-def are_plain(cells: set[str], decimal: str | None) -> bool:
-    """Whether they are numbers that pandas reads rightly by itself."""
-    fraction = rf"(?:[{decimal}][0-9]*)?(?:[eE][-+]?[0-9]+)?" if decimal else ""
-    plain = re.compile(rf"(?!(?:{CODE})$)[-+]?[0-9]*{fraction}")
-    return bool(cells) and all(map(plain.fullmatch, cells))
-
-
-def has_words(cells: set[str]) -> bool:
-    """Whether some of them are surely no numbers to pandas."""
-    return any(
-        re.search(r"(?i)[^-+0-9.,einfaty ]|[0-9][-+][0-9]", cell)
-        for cell in cells - BOOLEANS.keys()
-    )
+FIRST_ROWS = 1000
 
 
 def kind_of(dtype: Any) -> str:

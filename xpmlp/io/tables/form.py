@@ -4,9 +4,9 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from xpmlp.io.missing import BLANKS
 from xpmlp.maths.settings import count, flag
 
-MISSING = "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>"
 MOST_COLUMNS = 50_000
 DELIMITERS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar", " ": "space"}
 
@@ -46,7 +46,7 @@ class Form:
     @property
     def blanks(self) -> list[str]:
         """What stands for a missing value."""
-        return ["", *(MISSING if self.missing is None else self.missing)]
+        return ["", *(BLANKS if self.missing is None else self.missing)]
 
 
 def tidy(name: str) -> str:

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from xpmlp.io.tables import cells, layout, source
+from xpmlp.io.tables import cells, layout, source, spelling
 from xpmlp.io.tables.form import DELIMITERS, Form, tidy
 
 Frame: TypeAlias = Any
@@ -48,7 +48,7 @@ class Delimited:
         self.empty = [not any(column) for column in found.columns]
         form.decimal = (
             form.decimal
-            or cells.decimal_mark(self._samples)
+            or spelling.decimal_mark(self._samples)
             or (usual.decimal if usual.delimiter == form.delimiter else None)
             or ("." if form.delimiter == "," else None)
         )
@@ -66,7 +66,7 @@ class Delimited:
 
     def whole(self, as_text: Collection[int]) -> Frame:
         # Left to find text for itself, pandas is faster than if it is told.
-        told = [i for i in self._not_plain(as_text) if not cells.has_words(self._samples[i])]
+        told = [i for i in self._not_plain(as_text) if not spelling.has_words(self._samples[i])]
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)
             (frame,) = self._parse(dtype=dict.fromkeys(told, str) or None)
@@ -81,7 +81,7 @@ class Delimited:
 
     def _not_plain(self, as_text: Collection[int]) -> set[int]:
         """The columns that pandas must not turn into numbers."""
-        plain = (cells.are_plain(sample, self._form.decimal) for sample in self._samples)
+        plain = (spelling.are_plain(sample, self._form.decimal) for sample in self._samples)
         return {i for i, is_plain in enumerate(plain) if not is_plain}.union(as_text)
 
     def _parse(self, **options: Any) -> Iterator[Frame]:

@@ -11,7 +11,7 @@ from typing import IO
 from clevercsv.consistency import ConsistencyDetector
 from clevercsv.dialect import SimpleDialect
 
-from xpmlp.io.tables import cells
+from xpmlp.io.tables import spelling
 from xpmlp.io.tables.form import MOST_COLUMNS, Form, key, tidy
 
 SAMPLE_CELLS, LEAST_SAMPLE_ROWS, MOST_TITLES = 20_000, 40, 30
@@ -121,7 +121,7 @@ def _first_rows(text: IO[str], form: Form) -> list[Row]:
     line = skipped + 1
     for found in reader:
         check_width(len(found))
-        if (row := Row([cell.strip(cells.SPACES) for cell in found], line)).filled:
+        if (row := Row([cell.strip(spelling.SPACES) for cell in found], line)).filled:
             rows.append(row)
             n_cells += len(found)
         line = skipped + reader.line_num + 1
@@ -148,7 +148,7 @@ def _count_titles(rows: list[Row], names: set[str]) -> int:
 def _holds(row: Row, names: set[str]) -> bool:
     """Names that are numbers could be values too, so they count only if all are there."""
     found = names and names.intersection(map(key, row.cells))
-    return (len(names) > 2 and found == names) or not all(map(cells.is_value, found))
+    return (len(names) > 2 and found == names) or not all(map(spelling.is_value, found))
 
 
 def _is_header(top: Row, body: list[Row], form: Form, names: set[str], usual: bool | None) -> bool:
@@ -159,11 +159,11 @@ def _is_header(top: Row, body: list[Row], form: Form, names: set[str], usual: bo
     for i, first in enumerate(top.cells):
         below = Counter(row.cells[i] for row in body[:100] if i < len(row.cells))
         below = Counter({cell: n for cell, n in below.items() if cell not in blanks})
-        if first in blanks or cells.is_no_number(first):
+        if first in blanks or spelling.is_no_number(first):
             continue
-        if cells.is_value(first) or first in below:
+        if spelling.is_value(first) or first in below:
             like_data = True
-        elif sum(n for cell, n in below.items() if cells.is_value(cell)) > 0.8 * below.total():
+        elif sum(n for cell, n in below.items() if spelling.is_value(cell)) > 0.8 * below.total():
             return True  # A word above numbers or dates.
         repeats |= 2 * len(below) <= below.total() > 0
     if like_data:
@@ -177,7 +177,7 @@ def _is_header(top: Row, body: list[Row], form: Form, names: set[str], usual: bo
 
 def _may_be_a_row(row: Row, first: Row) -> bool:
     full_length = len(row.cells) == len(first.cells)
-    return row.filled > 1 or (full_length and (row.extent > 1 or cells.is_value(row.cells[0])))
+    return row.filled > 1 or (full_length and (row.extent > 1 or spelling.is_value(row.cells[0])))
 
 
 def _with_first_rows(first: Row, rows: list[Row], body: list[Row]) -> list[Row]:

@@ -40,7 +40,7 @@ SOMETIMES_FITTED = (
 PROGRESS = "waited", "cuts", "calls"
 
 
-class Keeping(Fitted):
+class Saving(Fitted):
     def save(self, path: FilePath) -> None:
         """Write the fitted estimator to one file, which `xpmlp.load` reads. Callbacks stay behind.
 

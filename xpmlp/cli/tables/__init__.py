@@ -1,0 +1,7 @@
+"""The subcommands' work on a table."""
+
+from xpmlp.cli.tables.common import classes
+from xpmlp.cli.tables.running import batches, describe
+from xpmlp.cli.tables.training import train
+
+__all__ = ["batches", "classes", "describe", "train"]

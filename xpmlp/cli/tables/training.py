@@ -1,0 +1,136 @@
+"""`xpmlp train`, on a table."""
+
+from argparse import Namespace
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+import xpmlp
+from xpmlp.arrays import Array
+from xpmlp.cli.jobs import Batch, Trained, hold_out
+from xpmlp.cli.parsing import UsageError
+from xpmlp.cli.printing import counted, say, some
+from xpmlp.cli.scores import check_classes
+from xpmlp.cli.tables.common import account, check_finite, form_of, note_unanswered, outputs
+from xpmlp.extras import extra
+from xpmlp.io.tables import Table
+from xpmlp.io.tables.cells import Series, kind_of
+
+MOST_NUMBERED_CLASSES = 20
+
+
+def train(options: Namespace) -> Trained:
+    extra("sklearn", "cli")
+    from xpmlp.estimators.tabular.columns import learn_column
+
+    if options.hidden == ():
+        raise UsageError("--hidden 0 is for pictures. For a table, pass widths such as 128,128.")
+    named = [] if options.target is None else [options.target]
+    table = Table(options.data, form_of(options), expected=named)
+    target, x, y = _read(table, options)
+    labels = _as_labels(y, options.task)
+    y = y.to_numpy() if labels is None else labels
+    groups = np.zeros(len(y)) if labels is None else np.unique(y, return_inverse=True)[1]
+    held = hold_out(groups, options.holdout, options.seed)
+    task = "regression" if labels is None else f"classification, {groups.max() + 1} classes"
+    say(f"Target: {target}. Task: {task}{' (--task changes it)' * (options.task is None)}.")
+
+    kinds = {name: kind_of(dtype) for name, dtype in x.dtypes.items()}
+    # The estimator would take text that is all digits for numbers.
+    x = x.astype({name: "category" for name, kind in kinds.items() if kind == "text"})
+    # As `fit` is about to read them, said while there is still time to stop it.
+    once = np.ones((~held).sum())
+    say(*account([learn_column(name, column, once) for name, column in x[~held].items()]))
+    say(f"Training on {counted(len(once), 'row')}, and holding out {held.sum():,}.")
+
+    kind = xpmlp.TabularRegressor if labels is None else xpmlp.TabularClassifier
+    model = kind(**_settings(options, len(y)))
+    interrupted = _fit(model, x[~held], y[~held])
+    model.notes_ = {"target": target, "names": table.names, "form": asdict(table.form)}
+    model.notes_["kinds"] = kinds
+
+    def held_out() -> Batch:
+        return Batch(outputs(model, x[held]), y[held])
+
+    return Trained(model, model.history_, [], held_out if held.any() else None, interrupted)
+
+
+def _read(table: Table, options: Namespace) -> tuple[str, Any, Series]:
+    """The target's name, the inputs and the target."""
+    if len(table.names) < 2:
+        raise ValueError(f"{table.path} has only one column. Pass --delimiter CHARACTER.")
+    if options.target is None:
+        raise UsageError(
+            f"Pass the column to predict as --target: one of {some(table.names, 30)}, "
+            "or -1 for the last."
+        )
+    target, ignored = table.find(options.target), set(map(table.find, options.ignore or ()))
+    if table.form.header:  # Such as the row numbers that pandas and R write.
+        ignored.update(table.unnamed)
+    ignored.discard(target)
+    if len(ignored) == len(table.names) - 1:
+        raise ValueError(f"{table.path} has no column left to learn from. Name or keep another.")
+    kinds = dict.fromkeys(map(table.find, options.text or ()), "text")
+    if options.task == "regression":
+        kinds[target] = "number"
+    x = table.read([(name, kinds.get(name)) for name in table.names if name not in ignored])
+    check_finite(x, table)
+    say(f"Read {counted(len(x), 'row')} from {table.path} ({table})")
+    if ignored:
+        say(f"Left out: {some([name for name in table.names if name in ignored])}")
+    answered = x[target].notna()
+    if not answered.any():
+        raise ValueError(f"The target, {target!r}, is empty. Pass another --target.")
+    note_unanswered((~answered).sum())
+    return target, x[answered].drop(columns=target), x[target][answered]
+
+
+def _as_labels(y: Series, task: str | None) -> Array:
+    """None for a regression. Text, or a few whole numbers that repeat, make a classification."""
+    kind, n_distinct, what = kind_of(y.dtype), y.nunique(), f"The target, {y.name!r},"
+    if kind == "date":
+        raise ValueError(f"{what} holds {str(y.iloc[0])!r}, not a number. Pass another --target.")
+    whole = kind == "number" and bool(((y % 1 == 0) & (y.abs() < 2**53)).all())
+    few = n_distinct <= max(2, min(MOST_NUMBERED_CLASSES, len(y) // 3))
+    if task == "regression" or (task is None and kind == "number" and not (whole and few)):
+        return None
+    if n_distinct == len(y) > 2:
+        raise ValueError(
+            f"{what} differs in every row, so it has no classes. Pass another --target."
+        )
+    if task is None and n_distinct > max(MOST_NUMBERED_CLASSES, len(y) / 2):
+        raise UsageError(
+            f"{what} is text, with {n_distinct:,} values such as {y.iloc[0]!r} in {len(y):,} rows. "
+            "Pass --task regression if they are amounts, or --task classification."
+        )
+    labels = y.astype("int64" if whole else str).to_numpy("int64" if whole else object)
+    check_classes(list(dict.fromkeys(labels.tolist())), what)
+    return labels
+
+
+def _settings(options: Namespace, n_rows: int) -> dict[str, Any]:
+    return {
+        "hidden_layer_sizes": options.hidden,
+        "epochs": options.epochs,
+        "batch_size": n_rows if options.batch_size == "all" else options.batch_size,
+        "learning_rate": options.learning_rate,
+        "dropout": options.dropout,
+        "n_members": options.members,
+        "random_state": options.seed,
+        "progress": options.progress,
+        "backend": options.backend,
+        "engine": options.engine,
+        "n_threads": options.threads,
+    }
+
+
+def _fit(model: Any, x: Any, y: Array) -> bool:
+    """Whether Ctrl-C ended it."""
+    try:
+        model.fit(x, y)
+    except KeyboardInterrupt:
+        if not hasattr(model, "history_"):
+            raise
+        return True
+    return False
