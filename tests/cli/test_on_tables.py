@@ -51,6 +51,16 @@ def test_booleans_may_come_back_as_ones_and_zeros(command, quick):
     assert predictions(command("predict m new.csv")).prediction.tolist() == ["cat", "dog"]
 
 
+@pytest.mark.parametrize(("option", "kind"), [("", "time"), ("--text at", "ignored")])
+def test_times_of_day_are_learnt_from_unless_they_are_called_text(option, kind, command, quick):
+    rows = (f"{m // 60}:{m % 60:02},{'am' if m < 720 else 'pm'}\n" for m in range(0, 1440, 7))
+    Path("day.csv").write_text("at,half\n" + "".join(rows))
+    command(f"train day.csv --target half -o m {quick} {option}")
+    Path("new.csv").write_text("at\n03:01:30\n21:00\n")
+    learnt = predictions(command("predict m new.csv")).prediction.tolist() == ["am", "pm"]
+    assert (xpmlp.load("m").columns_[0].kind, learnt) == (kind, kind == "time")
+
+
 def test_amounts_stored_as_text_are_not_taken_for_classes(command, refused, homes, quick):
     homes.astype({"price": str}).to_parquet("homes")
     assert "Pass --task regression" in refused("train homes --target price", 2)

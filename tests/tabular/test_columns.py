@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from xpmlp.estimators.tabular import frames
-from xpmlp.estimators.tabular.columns import learn_column
+from xpmlp.estimators.tabular.columns import Column, learn_column
 
 NAN = np.nan
 DAYS = ["1970-01-02", None, "1970-01-05", "1970-01-02"]
@@ -113,6 +113,29 @@ def test_a_level_is_the_same_whatever_its_type():
         np.testing.assert_array_equal(column.read(later)[0], [1, 0, NAN, NAN])
 
 
+@pytest.mark.parametrize("dtype", ["float32", "Float32", "float32[pyarrow]"])
+@pytest.mark.parametrize("later", [np.float32, np.float64, lambda x: float(np.float32(x))])
+def test_a_level_learnt_as_float32_is_the_same_in_float64(dtype, later):
+    values = [0.1, -2.7e-6, 1234567.5, 3.0, np.inf]
+    known = [x for count, x in enumerate(values) for _ in range(7 - count)]
+    column, _ = learnt(pd.Series(known, dtype=dtype).astype("category"))
+    found = column.read(pd.Series([later(x) for x in (*values, 0.2)]))[0]
+    np.testing.assert_array_equal(found, [0, 1, 2, 3, 4, NAN])
+
+
+def test_a_saved_level_that_is_not_marked_as_float32_matches_only_itself():
+    column, later = Column("c", "category", "", ["0.10000000149011612"]), [np.float32(0.1), 0.1]
+    np.testing.assert_array_equal(column.read(pd.Series(later, dtype=float))[0], [0, NAN])
+
+
+@given(st.lists(st.times(), min_size=12, unique=True), st.sampled_from([str, lambda time: time]))
+def test_times_of_day_that_seldom_repeat_are_seconds_since_midnight(times, spelling):
+    kind, variable = first_variable([*map(spelling, times), None])
+    seconds = [3600 * t.hour + 60 * t.minute + t.second + t.microsecond / 1e6 for t in times]
+    assert kind == "time"
+    np.testing.assert_allclose(variable, [*seconds, NAN], rtol=1e-12)
+
+
 @pytest.mark.parametrize(
     ("name", "values", "line"),
     [
@@ -131,6 +154,8 @@ def test_a_level_is_the_same_whatever_its_type():
         ("a", ["x", "x", None], "a: category (1 level, 1 missing)"),
         ("a", [*range(20), "unknown", "?"], "a: number (2 missing, such as 'unknown')"),
         ("a", [2, 3, 4, "more"] * 5, "a: category (4 levels)"),
+        ("a", ["9:00", "17:30"] * 20, "a: category (2 levels)"),
+        ("a", [f"{hour}:30" for hour in range(24)], "a: time"),
         ("shop_id", [4, 4, 2], "shop_id: number"),
         ("price index", [4.5, 2.5], "price index: number"),
     ],
@@ -149,6 +174,7 @@ def test_a_column_says_how_it_is_read(name, values, line):
         ([1, 2], ["-inf"], "'c' holds an infinity"),
         ([1, 2], [10**400], "'c' holds an infinity"),
         (DAYS, ["02/01/1970"], "'c' holds '02/01/1970', but it held dates"),
+        ([f"{h}:30" for h in range(24)], ["25:00"], "'c' holds '25:00', but it held times"),
         (DAYS, [1970], "'c' holds '1970', but it held dates"),
     ],
 )

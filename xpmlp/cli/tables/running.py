@@ -18,13 +18,13 @@ from xpmlp.cli.tables.common import (
 )
 from xpmlp.io.tables import Form, Table
 
-KINDS = {"number": "number", "date": "date", "category": "text", "boolean": "text"}
-"""How the reader reads each of the estimators' kinds of column."""
+KINDS = {"number": "number", "date": "date"}
+"""How the reader reads the estimators' kinds of column. The others are text."""
 
 
 def batches(model: Any, options: Namespace, answers: bool) -> Iterator[Batch]:
     notes, used = model.notes_, [c for c in model.columns_ if c.kind != "ignored"]
-    kinds = {c.name: notes.get("kinds", {}).get(c.name, KINDS[c.kind]) for c in used}
+    kinds = {c.name: notes.get("kinds", {}).get(c.name, KINDS.get(c.kind, "text")) for c in used}
     table = _open_like_training(model, options, list(kinds))
     spellings = table.match(kinds)
     if absent := [name for name in kinds if name not in spellings]:

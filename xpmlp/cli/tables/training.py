@@ -37,8 +37,7 @@ def train(options: Namespace) -> Trained:
     say(f"Target: {target}. Task: {task}{' (--task changes it)' * (options.task is None)}.")
 
     kinds = {name: kind_of(dtype) for name, dtype in x.dtypes.items()}
-    # The estimator would take text that is all digits for numbers.
-    x = x.astype({name: "category" for name, kind in kinds.items() if kind == "text"})
+    x = _with_categories(x, set(map(table.find, options.text or ())))
     # As `fit` is about to read them, said while there is still time to stop it.
     once = np.ones((~held).sum())
     say(*account([learn_column(name, column, once) for name, column in x[~held].items()]))
@@ -84,6 +83,17 @@ def _read(table: Table, options: Namespace) -> tuple[str, Any, Series]:
         raise ValueError(f"The target, {target!r}, is empty. Pass another --target.")
     note_unanswered((~answered).sum())
     return target, x[answered].drop(columns=target), x[target][answered]
+
+
+def _with_categories(x: Any, asked: set[str]) -> Any:
+    """The estimator would take text that is all digits for numbers. Times of day are left to it."""
+    from xpmlp.estimators.tabular.parsing import TIME
+
+    def are_times(column: Series) -> bool:
+        return all(map(TIME.fullmatch, column.dropna()))
+
+    texts = (name for name, dtype in x.dtypes.items() if kind_of(dtype) == "text")
+    return x.astype({name: "category" for name in texts if name in asked or not are_times(x[name])})
 
 
 def _as_labels(y: Series, task: str | None) -> Array:

@@ -1,4 +1,4 @@
-"""How each column of a table is read: as numbers, levels or dates, or not at all."""
+"""How each column of a table is read: as numbers, levels, dates or times, or not at all."""
 
 import re
 from dataclasses import dataclass, field, replace
@@ -10,14 +10,16 @@ import numpy as np
 import pandas as pd
 
 from xpmlp.arrays import Array
-from xpmlp.estimators.tabular.parsing import as_float, as_numbers, as_seconds, factorized
+from xpmlp.estimators.tabular.parsing import as_float, as_numbers, as_seconds, as_times, factorized
 from xpmlp.io.missing import NO_VALUE
 
-KINDS = {"number": 1, "category": 1, "boolean": 1, "date": 4, "ignored": 0}
+KINDS = {"number": 1, "category": 1, "boolean": 1, "date": 4, "time": 1, "ignored": 0}
 """Each with the number of variables that it gives."""
 MOST_LEVELS = 200_000
 TRUTHS = dict.fromkeys(["true", "1", "1.0"], "True") | dict.fromkeys(["false", "0", "0.0"], "False")
 MOST_GAP_WORDS = 5
+FLOAT32 = re.compile(r"float32\((-?\d+(?:\.\d+)?(?:e[-+]\d+)?)\)")
+"""A level that was learnt from a float32, as in "float32(0.1)"."""
 IDENTIFIER = re.compile(
     r"(?i:(^|[\W_])(id|row_?(names?|number|index))$|^index$)|[a-z]I[dD]$|^Unnamed: "
 )
@@ -31,7 +33,7 @@ class Column:
 
     name: str
     kind: str
-    """"number", "category", "boolean", "date" or "ignored"."""
+    """"number", "category", "boolean", "date", "time" or "ignored"."""
     note: str = ""
     levels: list[str | None] = field(default_factory=list, repr=False)
     """Those met more than once, commonest first. None stands for missing.
@@ -55,7 +57,10 @@ class Column:
             levels = map(self._truth, texts) if self.kind == "boolean" else texts
             places = [self._places.get(level, np.nan) for level in (*levels, None)]
             return [np.array(places, float)[codes]]
-        values = as_numbers(series, self.levels) if self.kind == "number" else as_seconds(series)
+        if self.kind == "number":
+            values = as_numbers(series, self.levels)
+        else:
+            values = as_seconds(series) if self.kind == "date" else as_times(series)
         if isinstance(values, str):
             raise self._stray(values)
         if (infinite := np.isinf(values)).any():
@@ -63,7 +68,7 @@ class Column:
                 f"The column {self.name!r} holds an infinity, first in row {infinite.argmax()}. "
                 "Replace it with a number, or with NaN for a missing value."
             )
-        return [values] if self.kind == "number" else _calendar(values)
+        return _calendar(values) if self.kind == "date" else [values]
 
     def _truth(self, text: str) -> str | None:
         if (word := text.lower()) not in TRUTHS and word not in NO_VALUE:
@@ -78,7 +83,8 @@ class Column:
 
     @cached_property
     def _places(self) -> dict[str | None, int]:
-        return {level: place for place, level in enumerate(self.levels)}
+        pairs = enumerate(self.levels)
+        return {text: place for place, level in pairs for text in _spellings(level)}
 
 
 def learn_column(name: str, series: Any, times: Array) -> Column:
@@ -114,11 +120,13 @@ def _bare(name: str, series: Any) -> Column:
         return Column(name, "category")
     words = list(islice((text for text in texts if np.isnan(as_float(text))), MOST_GAP_WORDS + 1))
     # As levels, numbers that seldom repeat would be lost. Beside 2, 3 and 4, "more" is a level.
-    scattered = len(texts) - len(words) > max(len(series) / 2, 10)
-    if not words or (scattered and len(words) <= MOST_GAP_WORDS):
+    most_levels = max(len(series) / 2, 10)
+    if not words or (len(texts) - len(words) > most_levels and len(words) <= MOST_GAP_WORDS):
         return Column(name, "number", levels=[*sorted(words)])
-    dated = not isinstance(as_seconds(pd.Series(texts, dtype=object)), str)
-    return Column(name, "date" if dated else "category")
+    distinct = pd.Series(texts, dtype=object)
+    if len(texts) > most_levels and not isinstance(as_times(distinct), str):
+        return Column(name, "time")
+    return Column(name, "category" if isinstance(as_seconds(distinct), str) else "date")
 
 
 def _category(name: str, series: Any, times: Array) -> Column:
@@ -137,9 +145,23 @@ def _category(name: str, series: Any, times: Array) -> Column:
     if levels <= {"True", "False"}:
         return Column(name, "boolean", missing, repeated)
     size = f"{len(levels):,} level{'s' * (len(levels) > 1)}"
-    return Column(
-        name, "category", ", ".join(filter(None, [size, missing])), repeated[:MOST_LEVELS]
-    )
+    note = ", ".join(filter(None, [size, missing]))
+    return Column(name, "category", note, _marked(repeated[:MOST_LEVELS], series.dtype))
+
+
+def _marked(levels: list[str | None], dtype: Any) -> list[str | None]:
+    """Fractions that were float32 say so, since they may come back as float64."""
+    dtype = dtype.categories.dtype if isinstance(dtype, pd.CategoricalDtype) else dtype
+    if dtype.kind != "f" or dtype.itemsize != 4:
+        return levels
+    return [f"float32({np.float32(x)!s})" if x and float(x) % 1 > 0 else x for x in levels]
+
+
+def _spellings(level: str | None) -> list[str | None]:
+    """In float64, float32(0.1) is 0.1 if it is read afresh, and 0.10000000149… if converted."""
+    if not (match := FLOAT32.fullmatch(level or "")):
+        return [level]
+    return [level, str(float(match[1])), str(float(np.float32(match[1])))]
 
 
 def _missing(count: int) -> str:

@@ -12,6 +12,7 @@ from xpmlp.arrays import Array
 from xpmlp.io.missing import NO_VALUE
 
 DATE = re.compile(r"\d{4}-\d\d-\d\d")
+TIME = re.compile(r"([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")
 
 
 def factorized(series: Any) -> tuple[Array, list[str]]:
@@ -62,6 +63,17 @@ def as_seconds(series: Any) -> Array | str:
     if series.dtype.kind == "M":
         return since_1970(series)
     return _parsed(series, lambda texts: since_1970([t if DATE.match(t) else None for t in texts]))
+
+
+def as_times(series: Any) -> Array | str:
+    """Seconds since midnight, or else the first value that is no time of day."""
+
+    def seconds(text: str) -> float:
+        if not (time := TIME.fullmatch(text)):
+            return np.nan
+        return 3600 * int(time[1]) + 60 * int(time[2]) + float(time[3] or 0)
+
+    return _parsed(series, lambda texts: np.array([seconds(text) for text in texts], float))
 
 
 def _parsed(series: Any, parse: Any, gaps: Collection[str | None] = ()) -> Array | str:
