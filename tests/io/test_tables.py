@@ -18,6 +18,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import xpmlp
+from xpmlp.io.missing import NO_VALUE
 from xpmlp.io.tables import Form, Table, table
 
 CLEAN = """\
@@ -387,3 +388,9 @@ def test_public_tables_load_as_they_are(name, shape, n_numbers, n_missing, data_
     frame = xpmlp.read_table(data_folder / name)
     found = frame.shape, frame.select_dtypes("number").shape[1], frame.isna().sum().sum()
     assert found == (shape, n_numbers, n_missing)
+
+
+@pytest.mark.parametrize("word", sorted(NO_VALUE))
+def test_what_the_estimators_take_for_a_missing_date_is_one_in_a_file_too(word, tmp_path):
+    (path := tmp_path / "t.csv").write_text(f"n,day\n1,2024-01-31\n2,{word.title()}\n")
+    assert xpmlp.read_table(path).day.isna().tolist() == [False, True]

@@ -113,11 +113,9 @@ def from_sequential(model: Any) -> tuple[dict[str, Any], Arrays]:
 
 
 def _leaves(nn: Any, module: Any) -> list[Any]:
-    return (
-        [x for inner in module for x in _leaves(nn, inner)]
-        if type(module) is nn.Sequential
-        else [module]
-    )
+    if type(module) is not nn.Sequential:
+        return [module]
+    return [leaf for inner in module for leaf in _leaves(nn, inner)]
 
 
 def _module(nn: Any, activation: g.Activation) -> Any:

@@ -180,7 +180,7 @@ def slot_name(parameter: Parameter, slot: str) -> str:
 
 
 def slots_of(optimizer: Optimizer) -> tuple[str, ...]:
-    return (*optimizer.slots, *[AVERAGE] * (optimizer.ema is not None))
+    return (*optimizer.slots, AVERAGE) if optimizer.ema is not None else tuple(optimizer.slots)
 
 
 def descend(
