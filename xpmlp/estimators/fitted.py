@@ -4,6 +4,7 @@ import copy
 from types import ModuleType
 from typing import Any
 
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
@@ -15,9 +16,13 @@ from xpmlp.estimators.parameters import Parameters
 from xpmlp.maths.network import Network
 from xpmlp.training import checks
 from xpmlp.training.architecture import Architecture
+from xpmlp.training.calls import MOST_KEPT, Calls, key_of
 from xpmlp.training.options import check_launcher
-from xpmlp.training.predict import hidden_activations, predict
+from xpmlp.training.predict import hidden_activations, predict, predict_for_user
 from xpmlp.training.state import Memory
+
+QUICK_ROWS = MOST_KEPT
+"""A prediction on so few goes by `calls.py`, which has room for a function for each number."""
 
 
 class Portable(BaseEstimator):
@@ -43,17 +48,35 @@ class Fitted(Parameters, Portable):
 
     def hidden_activations(self, X: Array) -> list[Array]:
         """The output of each hidden layer, of shape (rows, width)."""
-        return [library_of(X).asarray(a) for a in hidden_activations(*self._ready_for(X))]
+        x, launcher = self._ready_for(X)
+        layers = hidden_activations(*self._checked(x, launcher), launcher)
+        return [library_of(X).asarray(a) for a in layers]
 
     def _outputs(self, x: Array) -> Array:
-        return to_numpy(predict(*self._ready_for(x)))
+        x, launcher = self._ready_for(x)
+        if not (type(x) is np.ndarray and len(x) <= QUICK_ROWS and self._network.is_built_in):
+            return to_numpy(predict(*self._checked(x, launcher), launcher))
+        calls, arrays = self._calls_on(launcher), (x, *self.coefs_, *self.intercepts_)
+        if results := calls.again(key_of("predict", self._network, x), arrays):
+            return results[0]
+        return to_numpy(predict_for_user(*self._checked(x, launcher), launcher, calls))
 
-    def _ready_for(self, x: Array) -> tuple[Network, Arrays, Array, Launcher]:
+    def _ready_for(self, x: Array) -> tuple[Array, Launcher]:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        launcher = self._launcher(x)
-        x = checks.inputs(self._network, launcher.backend, check_x(self, x), "X")
-        return self._network, self._values(launcher.backend), x, launcher
+        return check_x(self, x), self._launcher(x)
+
+    def _checked(self, x: Array, launcher: Launcher) -> tuple[Network, Arrays, Array]:
+        x = checks.inputs(self._network, launcher.backend, x, "X")
+        return self._network, self._values(launcher.backend), x
+
+    def _calls_on(self, launcher: Launcher) -> Calls:
+        """Its functions read the weights in place, so they last as long as the key does."""
+        kept: dict[object, Calls] = self.__dict__.setdefault("_calls", {})
+        if (calls := kept.get(key := (self._network, launcher))) is None:
+            kept.clear()
+            calls = kept[key] = Calls()
+        return calls
 
     def _launcher(self, x: Array) -> Launcher:
         backend, dtype = get_backend(self.backend, x), self._network.dtype
@@ -69,6 +92,10 @@ class Fitted(Parameters, Portable):
         self.coefs_ = [to_numpy(parameters[p.name]) for p in self._network.weights]
         self.intercepts_ = [to_numpy(parameters[p.name]) for p in self._network.biases]
         self._memory = memory.to(NUMPY)
+        self.__dict__.setdefault("_calls", {})  # To scikit-learn, `predict` may add no attribute.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: x for name, x in super().__getstate__().items() if name != "_calls"}
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_network")
