@@ -21,6 +21,7 @@ from tests.engines.test_cpu_programs import (  # noqa: F401
 )
 from tests.engines.test_cpu_sparse import thinned, with_sparse_input
 from tests.helpers import assert_same_bits, classifier, parameters, problem, relative_error
+from tests.tabular.cases import houses, regressor
 from tests.training.streams import assert_same_fit, cut, network
 from tests.training.test_session import assert_follows_a_plain_loop
 from xpmlp import MLP, SGD, Adam, RMSprop
@@ -52,6 +53,7 @@ def card(tmp_path_factory):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Launcher, "_compiled", lambda x: engine.CudaEngine(card, NUMPY, x.precision))
+        patch.setattr(Launcher, "function", lambda launcher, job: None)  # Those are the CPU's.
         patch.setattr(cublaslt, "library", lambda: card.library)
         patch.setattr(layout.Layout, "_aligned", lambda self, size: aligned(self, size) + GUARD)
         patch.setattr(engine.CudaRun, "advance", guarded)
@@ -247,6 +249,15 @@ def test_logs_longer_than_their_ring_come_back_whole(monkeypatch):
         monkeypatch.setattr(module, "LOG_LENGTH", 4)
     logs = run(program, {"x": np.arange(11.0)[:, None]}, engine="compiled", batch_size=1)
     assert logs["log"].tolist() == list(range(11))
+
+
+def test_a_table_is_learnt_as_on_the_reference():
+    x, y = houses(100)
+    found, expected = (
+        regressor(epochs=2, n_threads=1, engine=name).fit(x, y).predict(x)
+        for name in ("compiled", "reference")
+    )
+    assert relative_error(found, expected) < 1e-3
 
 
 def test_a_new_constant_needs_no_new_source(builds):

@@ -130,3 +130,12 @@ def test_a_very_deep_network_compiles():
         net.weights[:-1] = [np.eye(5)] * 399
         net.fit(x, y, optimizer=SGD(1e-4), epochs=1)
     assert_close(nets[0].predict(x), nets[1].predict(x), 1e-12)
+
+
+@pytest.mark.parametrize("sizes", [[1, 20, 1], [37, 70, 3], [16_400, 3, 2]])
+def test_many_rows_are_read_in_place_and_no_further(cpu, sizes):
+    x = fenced(np.random.default_rng(0).standard_normal((1003, sizes[0]), np.float32))
+    nets = [MLP(sizes, seed=0, engine=name) for name in ("compiled", "reference")]
+    for net in nets:
+        net.fit(x, np.ones((1003, sizes[-1])), optimizer=SGD(1e-4), epochs=1, batch_size=None)
+    assert_close(*(net.predict(x) for net in nets), 1e-4)
