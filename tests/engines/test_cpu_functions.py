@@ -83,6 +83,18 @@ def test_every_small_tile_of_dot_products_is_right(cpu, dtype):
         assert_close(*(net.backprop(rows(n_rows, n_outputs), x).dx for net in nets), 1e-4)
 
 
+def test_one_function_serves_a_similar_number_of_rows_and_no_more():
+    nets = twins(normalization="batch")
+    for n_rows in 40, 33, 38, 40:
+        x = fenced(rows(n_rows))
+        found, expected = ([net.predict(x), *one_step(net, x, SGD(0.1))] for net in nets)
+        for a, b in zip(found, expected, strict=True):
+            np.testing.assert_allclose(a, b, atol=1e-12, strict=True)
+    [function] = [f for key, f in nets[0]._calls._ready.items() if key[0] == "predict"]
+    state = *nets[0].weights, *nets[0].biases, *nets[0].norms.values()
+    assert [function((rows(n), *state)) is None for n in (0, 1, 41)] == [True, False, True]
+
+
 def test_threads_give_the_same_bits(eager_threads):
     nets = [MLP([150, 130, 3], seed=0, engine="compiled", n_threads=n) for n in (1, 3)]
     for n_rows in 1, 40:

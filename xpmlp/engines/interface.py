@@ -128,7 +128,7 @@ class Function(Protocol):
     def __call__(self, arrays: tuple[object, ...], trusted: bool = False) -> list[Array] | None:
         """The results for data and state like the job's, in its order; and for anything else, None.
 
-        If `trusted`, doubt is ignored.
+        The data may have any number of rows up to a batch. If `trusted`, doubt is ignored.
         """
 
 

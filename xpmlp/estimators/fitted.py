@@ -16,13 +16,10 @@ from xpmlp.estimators.parameters import Parameters
 from xpmlp.maths.network import Network
 from xpmlp.training import checks
 from xpmlp.training.architecture import Architecture
-from xpmlp.training.calls import MOST_KEPT, Calls, key_of
+from xpmlp.training.calls import Calls, key_of
 from xpmlp.training.options import check_launcher
-from xpmlp.training.predict import hidden_activations, predict, predict_for_user
+from xpmlp.training.predict import FEW_ROWS, hidden_activations, predict, predict_for_user
 from xpmlp.training.state import Memory
-
-QUICK_ROWS = MOST_KEPT
-"""A prediction on so few goes by `calls.py`, which has room for a function for each number."""
 
 
 class Portable(BaseEstimator):
@@ -54,7 +51,7 @@ class Fitted(Parameters, Portable):
 
     def _outputs(self, x: Array) -> Array:
         x, launcher = self._ready_for(x)
-        if not (type(x) is np.ndarray and len(x) <= QUICK_ROWS and self._network.is_built_in):
+        if not (type(x) is np.ndarray and len(x) <= FEW_ROWS and self._network.is_built_in):
             return to_numpy(predict(*self._checked(x, launcher), launcher))
         calls, arrays = self._calls_on(launcher), (x, *self.coefs_, *self.intercepts_)
         if results := calls.again(key_of("predict", self._network, x), arrays):

@@ -16,7 +16,7 @@ from xpmlp.maths.optimizers import Optimizer
 from xpmlp.maths.settings import is_built_in
 from xpmlp.model.core import Core
 from xpmlp.training import checks, inspection
-from xpmlp.training.calls import key_of
+from xpmlp.training.calls import key_of, size_for
 from xpmlp.training.inspection import Cache, Step
 from xpmlp.training.options import check_optimizer
 from xpmlp.training.passes import Backprop, BackwardPass, ForwardPass, Update
@@ -34,7 +34,7 @@ class Passes(Core):
         """
         network, launcher = self._network, self._launcher(x)
         data = checks.dataset(network, launcher.backend, dense_only(x), y, sample_weight)
-        key, state = ("backprop", data["x"].shape[0], *data), self._state(launcher.backend)
+        key, state = ("backprop", size_for(data["x"].shape), *data), self._state(launcher.backend)
         results = self._calls.run(key, Backprop(network), data, state, launcher)
         return inspection.whole_step(network, results).to(library_of(x))
 
@@ -109,7 +109,7 @@ class Passes(Core):
     def _again(self, name: str, *data: Array) -> Sequence[Array] | None:
         noise = self._memory.noise(NUMPY).values()
         arrays = *data, *self.weights, *self.biases, *self.norms.values(), *noise
-        return self._calls.again((name, data[0].shape, *self.norms), arrays)
+        return self._calls.again((name, size_for(data[0].shape), *self.norms), arrays)
 
     def _state(self, backend: Backend) -> Arrays:
         return {**self._values(backend), **self._memory.noise(backend)}

@@ -9,6 +9,7 @@ from xpmlp.maths.activations import Sigmoid, Softmax
 from xpmlp.maths.optimizers import Adam, Optimizer
 from xpmlp.model.core import Core
 from xpmlp.training import checks
+from xpmlp.training.calls import size_for
 from xpmlp.training.data import needs_windows, predict_by_windows
 from xpmlp.training.options import check_optimizer
 from xpmlp.training.predict import hidden_activations, input_gradients, predict_for_user
@@ -24,7 +25,7 @@ class Running(Core):
         """
         if type(x) is np.ndarray:  # As an earlier call was, perhaps: see `calls.py`.
             arrays = x, *self.weights, *self.biases, *self.norms.values()
-            if results := self._calls.again(("predict", x.shape, *self.norms), arrays):
+            if results := self._calls.again(("predict", size_for(x.shape), *self.norms), arrays):
                 return results[0]
         return library_of(x).asarray(self._predict(x)[0])
 

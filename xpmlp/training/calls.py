@@ -1,11 +1,12 @@
 """Running a program once, on a few rows, where Python's own overhead would be most of the time.
 
 The first call of a kind checks its arrays in Python, and leaves a compiled function behind. Later
-calls hand that function whatever the user passed. It declines unless every array is exactly like
+calls hand that function whatever the user passed. It declines unless every array is laid out like
 the first call's, and finite; and then the call is checked in Python after all.
 """
 
 from collections.abc import Hashable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -22,14 +23,21 @@ from xpmlp.sparse import Sparse
 from xpmlp.training.passes import Pass
 from xpmlp.training.programs import Predict
 
-MOST_KEPT, MOST_BYTES_KEPT = 16, 2**25
+MOST_KEPT, MOST_BYTES_KEPT = 64, 2**26
 MOST_RULES = 8
 """A loop that changes more than the learning rate at every step would compile at every step."""
 
 
+@lru_cache(maxsize=4096)
+def size_for(shape: tuple[int, ...]) -> int:
+    """The rows of a matrix, rounded up so that calls on a similar number share one function."""
+    n_rows = shape[0] if len(shape) == 2 else 0
+    return round_up(n_rows, 1 << max(n_rows.bit_length() - 3, 0))
+
+
 def key_of(call: str, network: Network, x: Array) -> tuple[Any, ...]:
     """What a call is known by. Arrays go by their order, so that of a model's `norms` counts."""
-    return call, tuple(x.shape), *(p.name for p in network.others)
+    return call, size_for(x.shape), *(p.name for p in network.others)
 
 
 class Calls:
@@ -69,16 +77,16 @@ class Calls:
         data, state = ({k: _plain(x) for k, x in given.items()} for given in (data, state))
         arrays, function = (*data.values(), *state.values()), self._ready.pop(key, None)
         if function is None or (results := function(arrays, trusted=True)) is None:
-            # Rounding up lets calls on a similar number of rows share one compiled plan.
-            size = round_up(n_rows, 1 << max(n_rows.bit_length() - 3, 0))
+            size = size_for((n_rows, 1))
             function = launcher.function(Job(program, data, state, n_rows, size, unchanging=True))
             if function is None:
                 return None
             results = function(arrays, trusted=True)
         if function.size <= MOST_BYTES_KEPT:
-            self._ready[key] = function
-            for oldest in list(self._ready)[:-MOST_KEPT]:
-                self._ready.pop(oldest, None)
+            self._ready[key], held = function, 0
+            for count, (other, kept) in enumerate(reversed(self._ready.copy().items())):
+                if (held := held + kept.size) > MOST_BYTES_KEPT or count >= MOST_KEPT:
+                    self._ready.pop(other, None)
         return results
 
     def run(

@@ -5,13 +5,16 @@ does. This reads the same facts from the structures that NumPy's C API documents
 """
 
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from xpmlp.arrays import Array
+from xpmlp.compiler.graph import Extent
 from xpmlp.engines.cpu.driver import Control, call
 from xpmlp.engines.cpu.ir import Function, Value, Variable
 from xpmlp.engines.cpu.memory import Pointer
+from xpmlp.engines.cpu.tape import Slot
 from xpmlp.engines.cpu.target import Target
 
 # In words, from the start of an object.
@@ -23,14 +26,22 @@ DTYPE_LETTERS = HEAD + 1
 
 CONTIGUOUS_AND_ALIGNED = 0x0001 | 0x0100
 ENTRY_LENGTH = 5
+ROWS = -1
+"""In a contract, it stands for `Control.N_ROWS`."""
 
 
-def contract(arrays: list[Array], slots: list[int]) -> Array:
-    """What `Enter` wants of each array: to be like one of these. Its address goes in that slot."""
-    words = [id(np.ndarray), len(arrays)]
-    for x, slot in zip(arrays, slots, strict=True):
-        letters = (x.dtype.kind + x.dtype.char + x.dtype.byteorder).encode()
-        words += [slot, int.from_bytes(letters, "little"), x.ndim, *(*x.shape, 0, 0)[:2]]
+class Form(NamedTuple):
+    shape: tuple[Extent, ...]
+    dtype: np.dtype[Any]
+
+
+def contract(forms: list[Form], slots: list[int]) -> Array:
+    """What `Enter` wants of each array, and the slot that its address goes in."""
+    words = [id(np.ndarray), len(forms)]
+    for (shape, dtype), slot in zip(forms, slots, strict=True):
+        letters = (dtype.kind + dtype.char + dtype.byteorder).encode()
+        lengths = [n if isinstance(n, int) else ROWS for n in (*shape, 0, 0)[:2]]
+        words += [slot, int.from_bytes(letters, "little"), len(shape), *lengths]
     return np.array(words, np.int64)
 
 
@@ -42,18 +53,21 @@ class Enter:
         f = Function("ptr", "ptr")
         control, arrays = map(Pointer, f.parameters)
         wanted, frames = Pointer.at(control[Control.CONTRACT]), Pointer.at(control[Control.FRAMES])
-        n_good = Variable(f.constant(0))
+        n_good, n_rows = Variable(f.constant(0)), control[Control.N_ROWS]
         with f.when(arrays[LENGTH].equals(wanted[1])), f.loop(0, wanted[1]) as i:
             array, entry = Pointer.at(arrays[ITEMS + i]), wanted + (2 + i * ENTRY_LENGTH)
             with f.when(array[TYPE].equals(wanted[0])), f.when(_is_like(array, entry)):
                 same = Variable(f.constant(1, "bool"))
                 with f.loop(0, entry[2]) as axis:
-                    same.set(same.get() & Pointer.at(array[SHAPE])[axis].equals(entry[3 + axis]))
+                    length = entry[3 + axis].equals(ROWS).where(n_rows, entry[3 + axis])
+                    same.set(same.get() & Pointer.at(array[SHAPE])[axis].equals(length))
                 n_good.set(n_good.get() + same.get().cast("int64"))
                 with f.loop(0, control[Control.N_FRAMES]) as s:
-                    frames[s * control[Control.FRAME_LENGTH] + entry[0]] = array[DATA]
+                    frame = frames + s * control[Control.FRAME_LENGTH]
+                    frame[entry[0]], frame[Slot.LAST_DATA_ROW] = array[DATA], n_rows - 1
         control[Control.STEPS_DONE] = 0
-        with f.when(n_good.get().equals(wanted[1])):
+        fits = (n_rows > 0) & (n_rows <= control[Control.BATCH_SIZE])
+        with f.when(n_good.get().equals(wanted[1]) & fits):
             call(control[Control.LEAD], control)
         return f
 

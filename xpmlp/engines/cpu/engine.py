@@ -32,9 +32,7 @@ class CpuEngine:
         """None for a step so long that Ctrl-C should be able to end it."""
         traced = graph_of(job, "borrowed")
         built = build(traced, job.batch_size, self.n_threads, self.target)
-        inputs = [*job.data.values(), *job.state.values()]
-        is_short = built.cost < SLOW_STEP
-        return CpuFunction(built, inputs, traced.results, job.n_rows) if is_short else None
+        return CpuFunction(job, built, traced.results) if built.cost < SLOW_STEP else None
 
 
 class CpuRun:

@@ -1,64 +1,61 @@
 """A compiled program as a function: one step, from the caller's arrays to new ones."""
 
 import ctypes
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from xpmlp.arrays import Array
-from xpmlp.compiler.graph import Node, count
+from xpmlp.compiler.graph import BATCH, Node
 from xpmlp.engines.cpu import jit
-from xpmlp.engines.cpu.binding import Enter, contract
+from xpmlp.engines.cpu.binding import Enter, Form, contract
 from xpmlp.engines.cpu.build import Build
 from xpmlp.engines.cpu.driver import Control
-from xpmlp.engines.cpu.tape import Slot
 from xpmlp.engines.cpu.threads import Crew
 from xpmlp.engines.cpu.workspace import Workspace, address
-from xpmlp.engines.interface import DOUBT
+from xpmlp.engines.interface import DOUBT, Job
 
 STEPS_DONE = int(Control.STEPS_DONE)
 _entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.py_object)
 
 
 class CpuFunction:
-    """It is made for arrays like `inputs`. Only one thread may be in it at a time."""
+    """Only one thread may be in it at a time."""
 
-    def __init__(
-        self, built: Build, inputs: Sequence[Array], results: list[Node], n_rows: int
-    ) -> None:
+    def __init__(self, job: Job, built: Build, results: list[Node]) -> None:
         """`results` has a store for each result, which is the same one if they are the same."""
         self._space = space = Workspace(built)
-        self.size, self._control = space.memory.size, space.control
-        stores = [store for store in built.stores if store.attr.name != DOUBT]
-        self._forms = [(_shape(store, n_rows), np.dtype(store.dtype)) for store in stores]
-        place = {store.attr.name: i for i, store in enumerate(stores)}
-        places = [place[store.attr.name] for store in results if store.attr.name != DOUBT]
-        self._chosen = None if places == [*place.values()] else places
-
-        names = [*(given.name for given in built.inputs), *place]
-        outputs = [np.broadcast_to(np.zeros((), dtype), shape) for shape, dtype in self._forms]
-        self._contract = contract(
-            [*inputs, *outputs], [built.layout.named[x].origin for x in names]
-        )
-        doubt = np.zeros(1, next(s.dtype for s in built.stores if s.attr.name == DOUBT))
+        self.size, self._control, self._has_rows = space.memory.size, space.control, bool(job.data)
+        stores = {store.attr.name: store for store in built.stores}
+        doubt = np.zeros(1, stores.pop(DOUBT).dtype)
         self._doubt: Any = doubt.data
         space.addresses[DOUBT][:] = address(doubt)
-        space.frames[:, Slot.LAST_DATA_ROW] = n_rows - 1
-        for slot, value in {
-            Control.CONTRACT: address(self._contract),
-            Control.N_ROWS: n_rows,
-            Control.BATCH_SIZE: n_rows,
-            Control.STEPS_WANTED: 1,
-        }.items():
-            space.control[slot] = value
+
+        self._outputs = [_form(store) for store in stores.values()]
+        places = [
+            [*stores].index(store.attr.name) for store in results if store.attr.name in stores
+        ]
+        self._chosen = None if len(places) == len(stores) else places
+
+        forms = {name: Form((BATCH, *x.shape[1:]), x.dtype) for name, x in job.data.items()}
+        forms |= {name: Form(x.shape, x.dtype) for name, x in job.state.items()}
+        forms |= zip(stores, self._outputs, strict=True)
+        slots = [built.layout.named[name].origin for name in forms]
+        self._contract = contract([*forms.values()], slots)
+        space.control[Control.CONTRACT] = address(self._contract)
+        space.control[Control.BATCH_SIZE] = job.batch_size
+        space.control[Control.STEPS_WANTED] = 1
+        self._expect(1)
+
         self._enter = _entry(jit.addresses([Enter()], built.target)[Enter()])
         self._address = ctypes.c_void_p(space.control_address)
         self._crew = Crew(space) if built.n_shares > 1 else None
 
     def __call__(self, arrays: tuple[Any, ...], trusted: bool = False) -> list[Array] | None:
+        if self._has_rows and len(arrays[0]) != self._n_rows:
+            self._expect(len(arrays[0]))
         outputs = []
-        for form in self._forms:
+        for form in self._sized:
             outputs.append(np.empty(*form))
         if self._crew is None:
             self._enter(self._address, (*arrays, *outputs))
@@ -69,7 +66,14 @@ class CpuFunction:
             return None
         return outputs if self._chosen is None else [outputs[i] for i in self._chosen]
 
+    def _expect(self, n_rows: int) -> None:
+        self._sized: list[Any] = [
+            (tuple(n_rows if n is BATCH else n for n in shape), dtype)
+            for shape, dtype in self._outputs
+        ]
+        self._n_rows = self._control[Control.N_ROWS] = n_rows
 
-def _shape(store: Node, n_rows: int) -> tuple[int, ...]:
-    shape = count(store.rows, n_rows), store.cols
-    return shape if store.attr.ndim == 2 else (shape[0] * shape[1],)[: store.attr.ndim]
+
+def _form(store: Node) -> Form:
+    shape = (store.cols,) if store.attr.ndim == 1 and store.rows == 1 else store.shape
+    return Form(shape[: store.attr.ndim], np.dtype(store.dtype))
