@@ -43,7 +43,8 @@ def report_a_million(workloads: Sequence[Workload], race: Race, targets: Targets
 
 def _in_a_new_process(c: Contender, workload: Workload, rows: int, race: Race) -> tuple[float, int]:
     c.stop()
-    return c.run(tasks.predict_many, workload, rows, race.rounds, 50 * race.seconds)
+    # On a virtual machine, the first few outputs may be on pages that the host has yet to supply.
+    return c.run(tasks.predict_many, workload, rows, 3 * race.rounds, 50 * race.seconds)
 
 
 def _disagreements(workload: Workload, rows: int, field: list[Contender]) -> list[str]:

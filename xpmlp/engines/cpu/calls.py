@@ -13,7 +13,7 @@ from xpmlp.engines.cpu.costs import ELEMENTARY, depth_of, row_bytes
 from xpmlp.engines.cpu.layout import Layout
 from xpmlp.engines.cpu.loops import Fold, Transpose
 from xpmlp.engines.cpu.maps import Map
-from xpmlp.engines.cpu.products import Dot, Outer
+from xpmlp.engines.cpu.products import Dot, Far, Outer
 from xpmlp.engines.cpu.sparse import SparseProduct
 from xpmlp.engines.cpu.tape import Call, Slot, Varying
 from xpmlp.engines.cpu.target import Target
@@ -77,7 +77,6 @@ class Caller:
             left = *(source.block_of_columns() if node.chunks else source.block()), 1
         rows = _extent(node.rows) if node.chunks else ROWS
         depth = ROWS if node.chunks else _extent(depth_of(node))
-        streams = in_place is not None and row_bytes(b) >= 2**16
         rest: int = node.cols % (widest * lanes)
         for col, cols in (0, node.cols - rest), (node.cols - rest, rest):
             if cols:
@@ -87,8 +86,17 @@ class Caller:
                 ragged = cols % lanes > 0 and (node.cols == 1 or self.layout[b].outside)
                 right = self._operand(b, extra, by_block=node.chunks > 0, col=col)
                 matrices = *left, *right, *self._result(node, col)
-                kernel = Outer(node.dtype, height, vectors, ragged, in_place, streams)
+                kernel = Outer(node.dtype, height, vectors, ragged, in_place, self._far(node))
                 yield Call(kernel, (*matrices, rows, depth, cols, _begun(node)))
+
+    def _far(self, node: Node) -> Far | None:
+        a, b = node.args[:2]
+        if b.op == "data":
+            return Far.LONG_ROWS_OF_B if row_bytes(b) >= 2**16 else None
+        is_large = count(b.rows, self.batch_size) * row_bytes(b) >= 2**21
+        if is_large and count(node.rows, self.batch_size) >= 32:
+            return Far.PANELS_OF_B
+        return Far.ROWS_OF_A if a.op == "data" else None
 
     def _dot(self, node: Node) -> Call:
         a, b, *extra = node.args

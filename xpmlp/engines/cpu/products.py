@@ -4,6 +4,7 @@
 """
 
 from dataclasses import dataclass
+from enum import Enum, auto
 from itertools import product
 from typing import Any
 
@@ -16,6 +17,14 @@ from xpmlp.engines.cpu.target import Target
 DEPTH = 512
 """How much of the sum `Outer` takes at a time, so that a panel of `b` stays in the L2 cache."""
 AHEAD = 512
+
+
+class Far(Enum):
+    """An operand of `Outer` that is beyond the L2 cache, so that it is worth asking for early."""
+
+    ROWS_OF_A = auto()
+    LONG_ROWS_OF_B = auto()
+    PANELS_OF_B = auto()
 
 
 class _Operand:
@@ -52,8 +61,7 @@ class Outer:
     ragged: bool = False
     """The last vector reaches past the columns, into memory that is not padding."""
     in_place: InPlace | None = None
-    streams: bool = False
-    """The rows of b are too long for the L2 cache, so their later columns are asked for early."""
+    far: Far | None = None
 
     def write(self, target: Target) -> KernelFunction:
         f, lanes = KernelFunction(), target.lanes(self.dtype)
@@ -71,8 +79,8 @@ class Outer:
             a_rows = [a.row(row) for row in rows]
             with f.loop(start, (start + DEPTH).call("smin", depth)) as k:
                 b_row, offset = b.row(k), k * a_step
-                for col in cols if self.streams else ():
-                    (b_row + col + AHEAD).prefetch(to_write=False)
+                for place in self._coming(a.row(i + 2 * height), b_row + j, k, i / height, lanes):
+                    place.prefetch(to_write=False)
                 vectors = [b.load(b_row + col, lanes, n) for col, n in zip(cols, left, strict=True)]
                 for r, a_row in enumerate(a_rows):
                     scalar = a_row[offset].splat(lanes)
@@ -96,6 +104,18 @@ class Outer:
             with f.loop(tall_rows, n_rows, short) as i:
                 tile(i, j, start, short, last=True)
         return f
+
+    def _coming(
+        self, later_a: Pointer, b: Pointer, k: Value, tile: Value, lanes: int
+    ) -> list[Pointer]:
+        """What to ask for at step `k` of a tile's sum, where it reads the vectors at `b`."""
+        if self.far is Far.ROWS_OF_A:  # They lie end to end.
+            return [later_a + k * self.rows]
+        if self.far is Far.LONG_ROWS_OF_B:
+            return [b + (AHEAD + v * lanes) for v in range(self.vectors)]
+        if self.far is Far.PANELS_OF_B:  # Each tile asks for one vector of the next panel.
+            return [b + ((tile & (self.vectors - 1)) + self.vectors) * lanes]
+        return []
 
 
 @dataclass(frozen=True)

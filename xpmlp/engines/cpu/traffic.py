@@ -24,6 +24,7 @@ from xpmlp.engines.cpu.costs import row_bytes, work
 from xpmlp.engines.cpu.methods import Method
 from xpmlp.engines.cpu.target import Target
 
+CACHED_RESULTS = 6 * 2**20
 WORTH_A_CHUNK = 30_000
 LONGEST_CHUNK = 2**15  # Rounding grows with the length of a sum.
 MOST_ROWS_FOR_OWNERS = 200
@@ -59,7 +60,8 @@ def count_chunks(stores: list[Node], batch_size: int, target: Target) -> int:
     total = sum(work(node, batch_size, target) for node in nodes)
     wanted = max(min(target.cores, total // WORTH_A_CHUNK), 1)
     wanted *= min(-(-batch_size // (wanted * LONGEST_CHUNK)), 8)
-    if wanted * results <= kept:
+    # Results that outgrow the caches go to memory and back, which costs several times as much.
+    if wanted * results * (4 if results > CACHED_RESULTS else 1) <= kept:
         return wanted if wanted > 1 or kept > 2**20 else 0
     # Fewer chunks leave cores idle, which is still better than keeping this much.
     return kept // results if kept > max(8 * results, 2**26) else 0
