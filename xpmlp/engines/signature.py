@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from typing import Any
 
+import numpy as np
+
 from xpmlp.arrays import Array, Arrays
 from xpmlp.compiler.graph import Node, Size
 from xpmlp.compiler.trace import Input, Traced
@@ -60,6 +62,12 @@ def dtype_for_kernels(dtype: Any) -> str:
     if "float" in dtype.name and dtype.itemsize not in (4, 8):
         return "float32" if dtype.itemsize < 4 else "float64"
     return str(dtype.name)
+
+
+def readable(array: Array) -> Array:
+    """This copies only a host array that is not contiguous, not aligned, or not of a C type."""
+    array = np.asarray(array, dtype_for_kernels(array.dtype), order="C")
+    return array if array.flags.aligned else array.copy()
 
 
 def outputs(

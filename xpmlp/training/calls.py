@@ -9,14 +9,12 @@ from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
 from xpmlp.arrays import Array, Arrays
 from xpmlp.compiler.storage import round_up
 from xpmlp.engines import Launcher
 from xpmlp.engines.interface import Function, Job
 from xpmlp.engines.reference import RealBatch
-from xpmlp.engines.signature import dtype_for_kernels
+from xpmlp.engines.signature import readable
 from xpmlp.maths.network import Network
 from xpmlp.maths.optimizers import Optimizer
 from xpmlp.sparse import Sparse
@@ -74,7 +72,7 @@ class Calls:
         n_rows, ours = _rows(data), program.network.is_built_in
         if not (n_rows and ours and launcher.has_functions) or isinstance(data.get("x"), Sparse):
             return None
-        data, state = ({k: _plain(x) for k, x in given.items()} for given in (data, state))
+        data, state = ({k: readable(x) for k, x in given.items()} for given in (data, state))
         arrays, function = (*data.values(), *state.values()), self._ready.pop(key, None)
         if function is None or (results := function(arrays, trusted=True)) is None:
             size = size_for((n_rows, 1))
@@ -103,8 +101,3 @@ class Calls:
 
 def _rows(data: Arrays) -> int:
     return int(data["x"].shape[0]) if data else 1
-
-
-def _plain(x: Array) -> Array:
-    x = np.asarray(x, dtype_for_kernels(x.dtype), order="C")
-    return x if x.flags.aligned else x.copy()

@@ -16,7 +16,7 @@ from xpmlp.engines.cpu.target import Target
 from xpmlp.engines.cpu.threads import Team
 from xpmlp.engines.cpu.workspace import SPARES, address
 from xpmlp.engines.interface import Job, Run
-from xpmlp.engines.signature import arrays_of, dtype_for_kernels, graph_of, outputs
+from xpmlp.engines.signature import arrays_of, graph_of, outputs, readable
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ class CpuRun:
         self._job, space = job, self._space
         self._results = outputs(self._built.stores, "rows", job.n_rows, np.empty)
         self._point_at(self._results)
-        self._point_at({name: _readable(array) for name, array in arrays_of(job).items()})
+        self._point_at({name: readable(array) for name, array in arrays_of(job).items()})
         space.frames[:, Slot.LAST_DATA_ROW] = job.n_rows - 1
         space.control[Control.N_ROWS] = job.n_rows
         space.control[Control.STEPS_DONE] = 0
@@ -118,9 +118,3 @@ class CpuRun:
         self._arrays |= arrays
         for name, array in arrays.items():
             self._space.addresses[name][:] = address(array)
-
-
-def _readable(array: Array) -> Array:
-    """This copies only an array that is not contiguous, not aligned, or not of a C type."""
-    array = np.ascontiguousarray(array, dtype_for_kernels(array.dtype))
-    return array if array.flags.aligned else array.copy()
