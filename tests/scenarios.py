@@ -1,5 +1,6 @@
 """Uses that would crash or hang if they went wrong, so each is run in a process of its own."""
 
+import ctypes
 import faulthandler
 import gc
 import os
@@ -8,14 +9,21 @@ import subprocess
 import sys
 import threading
 import time
+import traceback
+from functools import partial
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 import numpy as np
+import pytest
 
+import xpmlp
 from tests.helpers import assert_same_bits, problem
 from xpmlp import MLP
+from xpmlp.forks import cached_property
 
 SECONDS_TO_GIVE_UP = 120
+PR_SET_MDWE, PR_GET_MDWE = 65, 66
 
 
 def assert_survives(scenario, **environment):
@@ -59,19 +67,11 @@ def is_interrupted(action):
 def fork_while_another_thread_compiles():
     from xpmlp.engines.cpu import jit
 
-    machine_code, compiling = jit.machine_code, threading.Event()
+    def install(pause):
+        machine_code = jit.machine_code
+        jit.machine_code = lambda *arguments: pause() or machine_code(*arguments)
 
-    def slowly(*arguments):
-        if not compiling.is_set():
-            compiling.set()
-            time.sleep(0.3)
-        return machine_code(*arguments)
-
-    jit.machine_code = slowly
-    (other := threading.Thread(target=threaded_fit)).start()
-    compiling.wait()
-    in_a_fork(threaded_fit)
-    other.join()
+    fork_while_another_thread_is_held_up(install, threaded_fit)
 
 
 def fork_during_and_after_fits():
@@ -140,8 +140,7 @@ def ctrl_c_during_compilation():
 
 
 def ctrl_c_twice_during_a_slow_step():
-    from xpmlp.engines.cpu import threads
-
+    expected, threads = threaded_fit(), make_every_step_slow()
     lead, ended = threads.Team._lead, []
 
     def slowly(team, steps):
@@ -152,13 +151,137 @@ def ctrl_c_twice_during_a_slow_step():
         lead(team, steps)
         ended.append(True)
 
-    expected = threaded_fit()
-    threads.SLOW_STEP = threads.SURE_TO_GAIN = threads.WORTH_STARTING_THREADS = 0
     threads.Team._lead = slowly
     assert is_interrupted(threaded_fit)
     assert ended, "the call returned, and freed its memory, while a thread was still at work"
     threads.Team._lead = lead
     assert_same_bits(threaded_fit(), expected)
+
+
+def fork_while_another_thread_is_held_up(install, action):
+    """`install(pause)` puts a pause somewhere in `action`, which the child then repeats."""
+    parent, paused = os.getpid(), threading.Event()
+
+    def pause():
+        if os.getpid() == parent and not paused.is_set():
+            paused.set()
+            time.sleep(0.3)
+
+    install(pause)
+    (other := threading.Thread(target=action)).start()
+    assert paused.wait(SECONDS_TO_GIVE_UP // 4)
+    in_a_fork(action)
+    other.join()
+
+
+def when_importing(module, action):
+    class Finder:
+        @staticmethod
+        def find_spec(name, path, target=None):
+            spec = PathFinder.find_spec(name, path) if name == module else None
+            if spec:
+                execute = spec.loader.exec_module
+                spec.loader.exec_module = lambda loaded: (action(), execute(loaded))
+            return spec
+
+    sys.meta_path.insert(0, Finder)
+
+
+def fork_while_another_thread_imports():
+    for module, action in {
+        "xpmlp.engines.cpu.ir": threaded_fit,
+        "xpmlp.io.pictures": lambda: xpmlp.read_pictures,
+    }.items():
+        fork_while_another_thread_is_held_up(partial(when_importing, module), action)
+
+
+def fork_while_another_thread_computes_a_property():
+    class Slow:
+        @cached_property
+        def answer(self):
+            return self.pause() or 42
+
+    fork_while_another_thread_is_held_up(
+        lambda pause: setattr(Slow, "pause", staticmethod(pause)), lambda: Slow().answer
+    )
+
+
+def predict_in_a_signal_handler_while_fit_imports_and_compiles():
+    net, x, answers = MLP([2, 3, 1], seed=0, engine="compiled"), np.ones((1, 2)), []
+    signal.signal(signal.SIGUSR1, lambda *_: answers.append(net.predict(x)))
+    when_importing("xpmlp.engines.cpu.ir", lambda: signal.raise_signal(signal.SIGUSR1))
+    threaded_fit()
+
+    from xpmlp.engines.cpu import jit
+
+    def signalled(*arguments):
+        jit.machine_code = machine_code
+        signal.raise_signal(signal.SIGUSR1)
+        return machine_code(*arguments)
+
+    machine_code, jit.machine_code = jit.machine_code, signalled
+    net = MLP([2, 3, 1], ["tanh"] * 2, seed=0, engine="compiled")
+    MLP([2, 3, 1], ["gelu"] * 2, engine="compiled").fit(x, x[:, :1], epochs=1)
+    assert len(answers) == 2
+    assert_same_bits(answers[1:], [net.predict(x)])
+
+
+def make_every_step_slow():
+    from xpmlp.engines.cpu import threads
+
+    threads.SLOW_STEP = threads.SURE_TO_GAIN = threads.WORTH_STARTING_THREADS = 0
+    return threads
+
+
+def other_signals_during_a_slow_step():
+    expected, threads = threaded_fit(), make_every_step_slow()
+    lead, working, seen = threads.Team._lead, [], []
+    numbers = [signal.SIGTERM, *[signal.SIGALRM] * 99]
+
+    def signalled(team, steps):
+        working.append(True)
+        signal.pthread_kill(threading.main_thread().ident, numbers.pop(0))
+        time.sleep(0.02)
+        lead(team, steps)
+        working.pop()
+
+    for number in set(numbers):
+        signal.signal(number, lambda *_: seen.append(bool(working)))
+    threads.Team._lead = signalled
+    assert_same_bits(threaded_fit(), expected)
+    assert seen == [False] * (100 - len(numbers))
+    assert 5 <= len(seen) < 10, "a step was given up for a timer, or handlers waited for many"
+
+
+def fit_after_the_main_script_has_ended():
+    def late():
+        threading.main_thread().join()
+        try:
+            expected = threaded_fit()
+            make_every_step_slow()
+            assert_same_bits(threaded_fit(), expected)
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+
+    threading.Thread(target=late).start()
+
+
+def prctl(option, value=0):
+    return ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+
+
+def no_executable_memory():
+    assert prctl(PR_SET_MDWE, 1) == 0
+    with pytest.raises(xpmlp.EngineError, match="may not make memory executable"):
+        MLP([5, 7, 3], ["tanh"] * 2, engine="compiled").fit(*problem("reals"), epochs=1)
+    with pytest.warns(xpmlp.EngineWarning, match="may not make memory executable"):
+        assert MLP([5, 7, 3], ["tanh"] * 2).fit(*problem("reals"), epochs=1).engine == "reference"
+
+
+def no_more_executable_memory():
+    threaded_fit()
+    no_executable_memory()
 
 
 if __name__ == "__main__":

@@ -87,6 +87,14 @@ def test_without_llvmlite_the_reference_runs(monkeypatch):
     assert_falls_back(classifier, "llvmlite")
 
 
+def test_with_too_old_an_llvmlite_the_reference_runs(monkeypatch):
+    monkeypatch.setattr(pytest.importorskip("llvmlite"), "__version__", "0.44.0")
+    project = (Path(__file__).parents[1] / "pyproject.toml").read_text()
+    assert_falls_back(
+        classifier, "0.44.0 is too old.*" + re.search(r"llvmlite>=[\d.]+", project)[0]
+    )
+
+
 def test_no_formula_is_named_in_the_compiler_or_the_engines():
     primitives = {"exp", "tanh", "identity"}
     names = {*ACTIVATIONS, *LOSSES, "adam", "adamw", "sgd", "nesterov"} - primitives

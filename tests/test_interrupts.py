@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from xpmlp.interrupts import interrupts_held
+from xpmlp.interrupts import interrupts_held, signals_held
 
 
 @pytest.fixture
@@ -41,3 +41,21 @@ def test_other_threads_leave_the_handler_alone(events):
 
     with ThreadPoolExecutor(1) as pool:
         assert pool.submit(handler_inside).result() is signal.getsignal(signal.SIGINT)
+
+
+def test_every_held_signal_is_handled_in_turn_even_if_a_handler_raises(events):
+    def leave(*_):
+        events.append("leaving")
+        raise SystemExit
+
+    def signalled():
+        with signals_held():
+            signal.raise_signal(signal.SIGTERM)
+            signal.raise_signal(signal.SIGINT)
+            events.append("finished")
+
+    usual = signal.signal(signal.SIGTERM, leave)
+    with pytest.raises(SystemExit):
+        signalled()
+    assert signal.signal(signal.SIGTERM, usual) is leave
+    assert events == ["finished", "leaving", "handled"]

@@ -73,6 +73,37 @@ def test_a_fork_can_fit_even_if_it_came_in_the_middle_of_a_compilation(tmp_path)
     assert_survives(scenarios.fork_while_another_thread_compiles, XPMLP_CACHE_DIR=str(tmp_path))
 
 
+def test_a_fork_can_import_what_another_thread_was_importing():
+    assert_survives(scenarios.fork_while_another_thread_imports)
+
+
+def test_a_fork_can_compute_a_property_that_another_thread_was_computing():
+    assert_survives(scenarios.fork_while_another_thread_computes_a_property)
+
+
+def test_a_signal_handler_can_predict_while_fit_imports_and_compiles(tmp_path):
+    scenario = scenarios.predict_in_a_signal_handler_while_fit_imports_and_compiles
+    assert_survives(scenario, XPMLP_CACHE_DIR=str(tmp_path))
+
+
+def test_no_signal_handler_runs_beside_the_threads_of_a_slow_step():
+    assert_survives(scenarios.other_signals_during_a_slow_step)
+
+
+def test_a_thread_can_fit_after_the_main_script_has_ended():
+    assert_survives(scenarios.fit_after_the_main_script_has_ended)
+
+
+@on_linux
+@pytest.mark.parametrize(
+    "scenario", [scenarios.no_executable_memory, scenarios.no_more_executable_memory]
+)
+def test_where_memory_may_not_be_executable_the_reference_runs(scenario):
+    if scenarios.prctl(scenarios.PR_GET_MDWE) < 0:
+        pytest.skip("needs Linux 6.3 or later")
+    assert_survives(scenario)
+
+
 @on_linux
 def test_more_threads_than_cores_finish_with_the_same_bits():
     assert_survives(scenarios.many_threads_on_one_core)

@@ -1,10 +1,10 @@
 """Multilayer perceptrons with hand-derived backprop, written once and compiled."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from xpmlp.backend import Backend, BackendError, get_backend
 from xpmlp.engines import EngineError, EngineWarning
+from xpmlp.forks import import_late
 from xpmlp.gradients import GradientError, check_gradients
 from xpmlp.loading import MODULES as _MODELS
 from xpmlp.loading import load
@@ -63,4 +63,4 @@ def __getattr__(name: str) -> Any:
     """Estimators and readers load when asked for: scikit-learn takes ten times as long as xpmlp."""
     if name not in _LAZY:
         raise AttributeError(f"module 'xpmlp' has no attribute {name!r}")
-    return getattr(import_module(f"xpmlp.{_LAZY[name]}"), name)
+    return getattr(import_late(f"xpmlp.{_LAZY[name]}"), name)

@@ -1,8 +1,9 @@
 """Optional packages, loaded when they are first needed."""
 
-from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
+
+from xpmlp.forks import import_late
 
 
 def extra(module: str, name: str) -> Any:
@@ -11,4 +12,4 @@ def extra(module: str, name: str) -> Any:
         raise ImportError(
             f'This needs {package}. In xpmlp\'s source folder, run `pip install ".[{name}]"`.'
         )
-    return import_module(module)
+    return import_late(module)

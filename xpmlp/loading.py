@@ -1,10 +1,10 @@
 """Opening a saved model of any class."""
 
 from collections.abc import Mapping
-from importlib import import_module
 from typing import Any
 
 from xpmlp.backend import BackendChoice, get_backend
+from xpmlp.forks import import_late
 from xpmlp.io import model_file
 from xpmlp.io.atomic import FilePath
 from xpmlp.io.values import Formulas
@@ -37,6 +37,6 @@ def load(
         raise TypeError(f'formulas={formulas!r} is not valid. Pass a dict, as in {{"Sine": Sine}}.')
     with model_file.reading(path) as file:
         name = file.description["class"]
-        kind = getattr(import_module(f"xpmlp.{look_up('class', name, MODULES)}"), name)
+        kind = getattr(import_late(f"xpmlp.{look_up('class', name, MODULES)}"), name)
         model = kind._read(file, formulas or {})
     return model.set_params(backend=backend) if name in ESTIMATORS else model.to(backend)

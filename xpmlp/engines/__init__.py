@@ -2,10 +2,12 @@
 
 import os
 import platform
+import re
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,6 +16,8 @@ from xpmlp.backend import Backend
 from xpmlp.compiler.graph import Untraceable
 from xpmlp.engines.interface import Engine, Function, Job, Run
 from xpmlp.engines.reference import ReferenceEngine
+from xpmlp.forks import forks_held
+from xpmlp.interrupts import signals_held
 from xpmlp.machine import default_threads
 
 if TYPE_CHECKING:
@@ -21,6 +25,7 @@ if TYPE_CHECKING:
 
 ENGINES = ("auto", "reference", "compiled")
 PRECISIONS = ("tf32", "bfloat16")
+OLDEST_LLVMLITE = 0, 50
 
 
 class EngineError(RuntimeError):
@@ -69,9 +74,10 @@ class Launcher:
                 raise EngineError(
                     'the CUDA engine is untested on a GPU, so only engine="compiled" runs it'
                 )
-            import cupy
+            with signals_held(), forks_held():
+                import cupy
 
-            from xpmlp.engines.cuda.engine import CudaEngine
+                from xpmlp.engines.cuda.engine import CudaEngine
 
             return CudaEngine(cupy, self.backend, self.precision)
         if self.backend.xp is not np:
@@ -83,14 +89,27 @@ class Launcher:
 def _cpu_engine() -> Callable[[int], "CpuEngine"]:
     if os.name != "posix" or platform.machine() not in ("x86_64", "aarch64", "arm64"):
         raise EngineError("the CPU engine needs Linux or macOS, on x86-64 or ARM64")
-    try:
-        from xpmlp.engines.cpu.engine import CpuEngine
-    except (ImportError, OSError) as error:
-        reason = f"the CPU engine needs `pip install llvmlite`, which did not load ({error})"
-        raise EngineError(reason) from error
-    from xpmlp.engines.cpu import target
-
+    with signals_held(), forks_held():  # A handler or a child would find the modules half made.
+        try:
+            _check_llvmlite(import_module("llvmlite").__version__)
+            from xpmlp.engines.cpu import jit, target
+            from xpmlp.engines.cpu.engine import CpuEngine
+        except (ImportError, OSError) as error:
+            reason = f"the CPU engine needs `pip install llvmlite`, which did not load ({error})"
+            raise EngineError(reason) from error
+        jit.check_code_can_run()
+        target.host_target()
     return lambda n_threads: CpuEngine(target.host_target(), n_threads)
+
+
+def _check_llvmlite(version: str) -> None:
+    numbers = re.match(r"(\d+)\.(\d+)", version)  # A build from source may have none.
+    if numbers and (int(numbers[1]), int(numbers[2])) < OLDEST_LLVMLITE:
+        oldest = ".".join(map(str, OLDEST_LLVMLITE))
+        raise EngineError(
+            f"llvmlite {version} is too old for the CPU engine, "
+            f'which needs `pip install "llvmlite>={oldest}"`'
+        )
 
 
 @cache

@@ -1,9 +1,9 @@
 """scikit-learn estimators, over the same training loop and engines as `MLP`."""
 
-from importlib import import_module
 from typing import Any
 
 from xpmlp.extras import extra
+from xpmlp.forks import import_late
 
 extra("sklearn", "sklearn")
 
@@ -17,4 +17,4 @@ def __getattr__(name: str) -> Any:
     """The tabular estimators need pandas too, so they are loaded when asked for."""
     if name not in ("TabularClassifier", "TabularRegressor"):
         raise AttributeError(f"module 'xpmlp.estimators' has no attribute {name!r}")
-    return getattr(import_module("xpmlp.estimators.tabular"), name)
+    return getattr(import_late("xpmlp.estimators.tabular"), name)

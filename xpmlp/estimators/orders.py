@@ -1,7 +1,6 @@
 """Drawing from `random_state` just as scikit-learn does, so that a seed means the same run."""
 
 from collections.abc import Callable
-from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from xpmlp.arrays import Array
+from xpmlp.forks import cached_property
 
 
 class Randomness:

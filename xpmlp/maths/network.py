@@ -2,10 +2,10 @@
 
 import math
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from xpmlp.arrays import Array, Arrays, Namespace
+from xpmlp.forks import cached_property
 from xpmlp.maths.activations import ACTIVATIONS, Activation, Softmax
 from xpmlp.maths.layers import (
     Activate,

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from xpmlp.arrays import Array, Arrays
 from xpmlp.backend import NUMPY, Backend, BackendChoice, get_backend, library_of
 from xpmlp.engines import Launcher
+from xpmlp.forks import cached_property
 from xpmlp.io import architecture as architectures
 from xpmlp.io import model_file, training, values
 from xpmlp.io.atomic import FilePath

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from xpmlp.forks import forks_held
+
 
 @contextmanager
 def progress_bar(epochs: int, shown: bool | None) -> Iterator[Callable[[float, float], None]]:
@@ -13,7 +15,8 @@ def progress_bar(epochs: int, shown: bool | None) -> Iterator[Callable[[float, f
         yield lambda done, loss: None
         return
 
-    from tqdm import tqdm
+    with forks_held():
+        from tqdm import tqdm
 
     class Bar(tqdm):  # type: ignore[type-arg]
         monitor_interval = 0  # Otherwise tqdm leaves a thread behind.

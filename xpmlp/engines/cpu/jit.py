@@ -2,22 +2,21 @@
 
 import functools
 import hashlib
-import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 import llvmlite.binding as llvm
 
+from xpmlp.engines import EngineError
 from xpmlp.engines.cpu import cache
 from xpmlp.engines.cpu.ir import Function
 from xpmlp.engines.cpu.target import Target
-from xpmlp.interrupts import interrupts_held
+from xpmlp.forks import forks_held
+from xpmlp.interrupts import signals_held
 
 _lock = threading.Lock()
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
 _addresses: dict[tuple["Kernel", Target], int] = {}
 
 
@@ -29,22 +28,47 @@ class Kernel(Protocol):
 
 def addresses(kernels: Iterable[Kernel], target: Target) -> dict[Kernel, int]:
     """Code is loaded once and stays for the life of the process."""
-    with _lock:
-        kernels = list(dict.fromkeys(kernels))
-        new = [kernel for kernel in kernels if (kernel, target) not in _addresses]
-        sources = {kernel: kernel.write(target).source() for kernel in new}
-        keys = {kernel: _key(source, target) for kernel, source in sources.items()}
-        saved = {kernel: cache.load(key) for kernel, key in keys.items()}
-        for kernel, code in saved.items():
-            symbol = f"xpmlp_{keys[kernel]}"
-            with interrupts_held():  # llvmlite's objects do not survive being left half made.
-                if code is None:
-                    code = machine_code(sources[kernel].replace("@kernel", f"@{symbol}"), target)
-                    cache.save(keys[kernel], code)
-                _addresses[kernel, target] = _link(code, symbol, target)
-        if None in saved.values():
-            cache.trim()
-        return {kernel: _addresses[kernel, target] for kernel in kernels}
+    kernels = list(dict.fromkeys(kernels))
+    new = [kernel for kernel in kernels if (kernel, target) not in _addresses]
+    sources = {kernel: kernel.write(target).source() for kernel in new}
+    keys = {kernel: _key(source, target) for kernel, source in sources.items()}
+    saved = {kernel: cache.load(key) for kernel, key in keys.items()}
+
+    def link(kernel: Kernel, code: bytes) -> None:
+        _addresses[kernel, target] = _link(code, f"xpmlp_{keys[kernel]}", target)
+
+    if found := {kernel: code for kernel, code in saved.items() if code is not None}:
+        with _llvm_alone():
+            for kernel, code in found.items():
+                link(kernel, code)
+    for kernel in (kernel for kernel in new if kernel not in found):
+        with _llvm_alone():  # For each in turn, so that Ctrl-C does not wait for them all.
+            if (kernel, target) not in _addresses:  # Another thread may have got there first.
+                source = sources[kernel].replace("@kernel", f"@xpmlp_{keys[kernel]}")
+                cache.save(keys[kernel], code := machine_code(source, target))
+                link(kernel, code)
+    if len(found) < len(new):
+        cache.trim()
+    return {kernel: _addresses[kernel, target] for kernel in kernels}
+
+
+def check_code_can_run() -> None:
+    """Where memory may not be made executable, LLVM says nothing, and the first call crashes."""
+    try:
+        llvm.check_jit_execution()
+    except OSError as error:
+        raise EngineError(
+            "this process may not make memory executable, which the CPU engine needs "
+            "(see systemd's MemoryDenyWriteExecute, or SELinux's execmem)"
+        ) from error
+
+
+@contextmanager
+def _llvm_alone() -> Iterator[None]:
+    """llvmlite's objects do not survive being left half made, and a signal handler may compile."""
+    with signals_held(), forks_held(), _lock:
+        check_code_can_run()  # A process can give up the right at any time.
+        yield
 
 
 def machine_code(source: str, target: Target) -> bytes:

@@ -1,13 +1,13 @@
 """Sharing the rows of each stage among threads, and cutting each share into blocks."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 
 from xpmlp.compiler.graph import Extent, Node, count, reduces_batch
 from xpmlp.compiler.plan import Plan, Stage
 from xpmlp.engines.cpu.costs import row_bytes, work
 from xpmlp.engines.cpu.target import Target
+from xpmlp.forks import cached_property
 
 WORTH_A_THREAD = 6_000
 WORTH_SHARING_A_STEP = 50_000

@@ -3,7 +3,6 @@
 import ctypes
 import os
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from time import perf_counter
 
@@ -12,7 +11,8 @@ from xpmlp.engines.cpu.build import Build
 from xpmlp.engines.cpu.costs import SLOW_STEP
 from xpmlp.engines.cpu.driver import MAILBOX_LENGTH, Control
 from xpmlp.engines.cpu.workspace import Workspace
-from xpmlp.interrupts import interrupts_held
+from xpmlp.interrupts import signals_held
+from xpmlp.pool import ThreadPool
 
 # In vector multiply-adds, which take about 0.2 ns each.
 WORTH_STARTING_THREADS = 5 * 10**5
@@ -64,14 +64,16 @@ class Team:
         self._work_alone = SLICE if lost else self._work_alone - steps * cost
 
     def _lead_with_helpers(self, steps: int) -> None:
+        """Of slow steps it takes only one, so that signal handlers can run between them."""
         with Crew(self._space):
             if self._built.cost < SLOW_STEP:
                 self._lead(steps)
                 return
-            # Python hears Ctrl-C only on this thread, and outside compiled code. Nothing may be
-            # raised here while another still writes to the workspace.
-            with interrupts_held(self._stop), ThreadPoolExecutor(1) as pool:
-                pool.submit(self._lead, steps).result()
+            # Python hears signals only on this thread, and outside compiled code. No handler may
+            # raise, or read the state, while another thread still writes to the workspace. Most
+            # signals do not end the step, or a timer could keep it from ever being finished.
+            with signals_held(self._stop), ThreadPool(1) as pool:
+                pool.submit(self._lead, 1).result()
 
     def _stop(self) -> None:
         self._space.control[Control.STOP] = 1

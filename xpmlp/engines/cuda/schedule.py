@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 from xpmlp.compiler.graph import Node, count
 from xpmlp.compiler.plan import Plan, Stage
 from xpmlp.compiler.storage import pack_locals, round_up
 from xpmlp.engines.cuda.methods import FEWEST_ROWS, itemsize
 from xpmlp.engines.cuda.tiling import THREADS, tiling_of
+from xpmlp.forks import cached_property
 
 BLOCKS_WANTED = 128  # About one for each multiprocessor of a large card.
 MOST_ROWS = 64

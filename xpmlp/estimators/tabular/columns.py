@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -11,6 +10,7 @@ import pandas as pd
 
 from xpmlp.arrays import Array
 from xpmlp.estimators.tabular.parsing import as_float, as_numbers, as_seconds, as_times, factorized
+from xpmlp.forks import cached_property
 from xpmlp.io.missing import NO_VALUE
 
 KINDS = {"number": 1, "category": 1, "boolean": 1, "date": 4, "time": 1, "ignored": 0}

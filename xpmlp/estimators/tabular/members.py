@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from xpmlp.backend import to_numpy
 from xpmlp.engines import Launcher
 from xpmlp.estimators.inputs import placed
 from xpmlp.estimators.tabular.designs import Design
+from xpmlp.forks import cached_property
 from xpmlp.machine import default_threads
 from xpmlp.maths.layers import Context, Dense
 from xpmlp.maths.network import Network
