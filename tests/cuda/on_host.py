@@ -264,7 +264,7 @@ def test_a_new_constant_needs_no_new_source(builds):
     for rate in 0.01, 0.02:
         MLP([5, 3], engine="compiled").fit(*problem("reals"), optimizer=SGD(rate), epochs=1)
     assert builds[0].source.text == builds[1].source.text
-    assert builds[0].layout.header.tobytes() != builds[1].layout.header.tobytes()
+    assert builds[0] is builds[1]
 
 
 def test_every_operation_gives_what_numpys_does():

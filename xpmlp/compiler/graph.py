@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any, TypeAlias
 
+from xpmlp.compiler.numbers import Number
+
 
 class Untraceable(Exception):
     """The function does something that the compiler has no operation for."""
@@ -50,6 +52,7 @@ class Node:
 
     Beside the sets above, `op` may be:
 
+    constant    a number that kernels are given at run time; `attr` is its slot
     take        rows of `args[0]`, chosen by the column `args[1]`
     product     `args[0] @ args[1]`; `attr` says which of the two is transposed first
     sparse      the four parts of a sparse matrix, transposed if `attr`, times `args[4]`
@@ -99,6 +102,18 @@ class Graph:
 
     def __init__(self) -> None:
         self._known: dict[Hashable, Node] = {}
+        self.constants: list[tuple[Any, str]] = []
+        """The value, or the `Number`, and the dtype in each slot."""
+        self.arrays: dict[str, Any] = {}
+        """Real arrays that the function brought along, by the names of their "state" leaves."""
+
+    def constant(self, value: Any, dtype: str) -> Node:
+        """A number as a node. Its value is no part of the graph, so another needs no new plan."""
+        key = value.place if type(value) is Number else repr(value), dtype  # 0.0 == -0.0
+        if key not in self._known:
+            self._known[key] = self.node("constant", (), (1, 1), dtype, len(self.constants))
+            self.constants.append((value, dtype))
+        return self._known[key]
 
     def node(
         self,
@@ -112,14 +127,7 @@ class Graph:
         chunks: int = 0,
     ) -> Node:
         sharing = whole, across, chunks
-        key = (
-            op,
-            args,
-            shape,
-            dtype,
-            repr(attr) if op == "constant" else attr,
-            sharing,
-        )  # 0.0 == -0.0
+        key = op, args, shape, dtype, attr, sharing
         if key not in self._known:
             self._known[key] = Node(op, args, shape[0], shape[1], dtype, attr, *sharing)
         return self._known[key]

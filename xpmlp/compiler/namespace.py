@@ -8,7 +8,16 @@ from typing import Any
 import numpy as np
 
 from xpmlp.compiler.graph import BATCH, ELEMENTWISE, REDUCTIONS, Extent, Graph, Untraceable
-from xpmlp.compiler.symbolic import Symbol, as_matrix, broadcast, elementwise, leaf, symbol
+from xpmlp.compiler.numbers import plain
+from xpmlp.compiler.symbolic import (
+    Symbol,
+    as_matrix,
+    broadcast,
+    captured,
+    elementwise,
+    leaf,
+    symbol,
+)
 
 DTYPES = frozenset(
     ["bool", "float32", "float64"] + [f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)]
@@ -37,8 +46,9 @@ class SymbolicNamespace:
         return symbol(self._graph, x, dtype)
 
     def asarray(self, x: Any, *, dtype: Any = None, device: Any = None) -> Symbol:
+        x = captured(self._graph, np.asarray(x) if isinstance(x, list | tuple) else x)
         if dtype is None:
-            dtype = x.dtype if isinstance(x, Symbol) else np.result_type(x)
+            dtype = x.dtype if isinstance(x, Symbol) else np.result_type(plain(x))
         return symbol(self._graph, x, dtype)
 
     def arange(self, stop: Extent, *, dtype: Any = "int64", device: Any = None) -> Symbol:

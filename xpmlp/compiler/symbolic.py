@@ -5,7 +5,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from xpmlp.backend import to_numpy
 from xpmlp.compiler.graph import BATCH, Extent, Graph, Node, Untraceable
+from xpmlp.compiler.numbers import Number, plain
 
 COMPARISONS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
 FLOAT_ONLY = {"divide", "pow", "copysign", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "sin"}
@@ -69,6 +71,7 @@ class Symbol:
         return elementwise("bitwise_invert", self)
 
     def __matmul__(self, other: "Symbol") -> "Symbol":
+        other = captured(self.graph, other)
         if not isinstance(other, Symbol) or (self.ndim, other.ndim) != (2, 2):
             raise Untraceable("only two matrices can be multiplied")
         if self.shape[1] != other.shape[0]:
@@ -118,13 +121,27 @@ def leaf(graph: Graph, op: str, shape: tuple[Extent, ...], dtype: Any, attr: Any
     return Symbol(graph, graph.node(op, (), as_matrix(shape), np.dtype(dtype).name, attr), shape)
 
 
+def captured(graph: Graph, value: Any) -> Any:
+    """A real array that a formula holds or makes, as an input. Anything else is left as it is."""
+    if isinstance(value, Symbol | int | float | np.generic) or not hasattr(value, "__dlpack__"):
+        return value
+    array = np.array(to_numpy(value), order="C")
+    alike = (k for k, x in graph.arrays.items() if (x.shape, x.dtype) == (array.shape, array.dtype))
+    same = (name for name in alike if graph.arrays[name].tobytes() == array.tobytes())
+    name = next(same, f"array {len(graph.arrays)}")
+    graph.arrays[name] = array
+    return leaf(graph, "state", array.shape, array.dtype, name)
+
+
 def symbol(graph: Graph, value: Any, dtype: Any) -> Symbol:
     """A symbol, a number or the batch's size, as a symbol of `dtype`."""
     if value is BATCH:
         value = leaf(graph, "batch_size", (), "int64")
-    if not isinstance(value, Symbol):
+    if not isinstance(value := captured(graph, value), Symbol):
         with np.errstate(over="ignore"):
-            return leaf(graph, "constant", (), dtype, np.dtype(dtype).type(_number(value)).item())
+            rounded = np.dtype(dtype).type(_number(value)).item()
+        constant = value if type(value) is Number else rounded
+        return Symbol(graph, graph.constant(constant, np.dtype(dtype).name), ())
     if value.dtype == dtype:
         return value
     node = graph.elementwise("cast", (value.node,), value.node.shape, np.dtype(dtype).name)
@@ -136,6 +153,8 @@ def elementwise(op: str, *operands: Any) -> Symbol:
     symbols = [x for x in operands if isinstance(x, Symbol)]
     if not symbols:
         raise Untraceable(f"{op} was given no array")
+    operands = tuple(captured(symbols[0].graph, x) for x in operands)
+    symbols = [x for x in operands if isinstance(x, Symbol)]
     if op == "pow" and isinstance(power := operands[1], int | float) and power in (2, 3, 4):
         x = symbol(symbols[0].graph, symbols[0], _promoted("multiply", operands))
         return x * (x if power == 2 else x ** (power - 1))
@@ -159,7 +178,7 @@ def broadcast(shapes: list[tuple[Extent, ...]]) -> tuple[Extent, ...]:
 def _number(value: Any) -> Any:
     if not isinstance(value, int | float | np.generic):
         raise Untraceable(f"a {type(value).__name__} is neither a number nor an input")
-    return value
+    return plain(value)
 
 
 def _promoted(op: str, operands: tuple[Any, ...]) -> np.dtype[Any]:

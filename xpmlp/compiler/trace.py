@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from xpmlp.arrays import Arrays
 from xpmlp.compiler.graph import BATCH, LEAVES, Graph, Node, Untraceable, in_order
 from xpmlp.compiler.namespace import DTYPES, SymbolicNamespace
@@ -40,13 +42,15 @@ class SymbolicBatch:
         return take_rows(data, self.positions, xp=self.xp)
 
 
-def trace(program: Callable[..., Arrays], inputs: tuple[Input, ...]) -> list[Node]:
+def trace(
+    program: Callable[..., Arrays], inputs: tuple[Input, ...], graph: Graph | None = None
+) -> list[Node]:
     """The "store" nodes of one step of `program`.
 
     Every Python number that it uses becomes a "constant" node, whose value engines pass to their
     kernels at run time. So a new learning rate, say, needs no new kernel.
     """
-    graph = Graph()
+    graph = graph or Graph()
     xp = SymbolicNamespace(graph)
     for given in inputs:
         if given.dtype not in DTYPES or 0 in given.shape:
@@ -120,10 +124,16 @@ def _check(node: Node) -> None:
 
 
 class Traced:
-    """A program's graph. Two are equal if they compute the same, constants included."""
+    """A program's graph. Two are equal if they compute the same from the same constants."""
 
     def __init__(self, program: Callable[..., Arrays], inputs: tuple[Input, ...]) -> None:
-        self.inputs, self.results = inputs, trace(program, inputs)
+        self.results = trace(program, inputs, graph := Graph())
+        self.arrays = graph.arrays
+        kind: Any = "borrowed" if any(x.kind == "borrowed" for x in inputs) else "state"
+        inputs += tuple(Input(kind, k, x.shape, x.dtype.name) for k, x in graph.arrays.items())
+        self.inputs, self.constants = inputs, np.zeros(len(graph.constants), np.int64)
+        for slot, (value, dtype) in enumerate(graph.constants):
+            self.constants[slot : slot + 1].view(dtype)[0] = value
         self.stores = list(dict.fromkeys(self.results))
         place = {node: i for i, node in enumerate(in_order(self.stores))}
         lines = [(n.op, [place[x] for x in n.args], n.shape, n.dtype, n.attr) for n in place]

@@ -5,9 +5,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from xpmlp.arrays import Arrays
+from xpmlp.arrays import Array, Arrays
 from xpmlp.backend import to_numpy
 from xpmlp.compiler.graph import Node, Size, Untraceable, in_order
+from xpmlp.compiler.trace import Traced
 from xpmlp.extras import extra
 
 OPSET, IR_VERSION = 18, 8
@@ -25,10 +26,11 @@ Apply: TypeAlias = Callable[..., str]
 Number: TypeAlias = Callable[[float], str]
 
 
-def to_onnx(result: Node, parameters: Arrays) -> bytes:
-    """`result` depends on `parameters` and on the batch of one input, which is named "x"."""
+def to_onnx(traced: Traced, parameters: Arrays) -> bytes:
+    """A graph with one result, which depends on `parameters` and on the batch of the input "x"."""
     onnx = extra("onnx", "onnx")
-    writer = _Writer(onnx, parameters)
+    (result,) = traced.stores[0].args
+    writer = _Writer(onnx, {**parameters, **traced.arrays}, traced.constants)
     for node in in_order([result]):
         writer.names[node] = writer.translate(node)
     writer.nodes.append(onnx.helper.make_node("Identity", [writer.names[result]], ["a"]))
@@ -46,8 +48,8 @@ def to_onnx(result: Node, parameters: Arrays) -> bytes:
 
 
 class _Writer:
-    def __init__(self, onnx: Any, parameters: Arrays) -> None:
-        self._onnx, self._parameters = onnx, parameters
+    def __init__(self, onnx: Any, parameters: Arrays, slots: Array) -> None:
+        self._onnx, self._parameters, self._slots = onnx, parameters, slots
         self.names: dict[Node, str] = {}
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
@@ -63,7 +65,7 @@ class _Writer:
                 array = to_numpy(self._parameters[node.attr])
                 return self.constant(array.reshape(node.shape), node.attr)
             case "constant":
-                return self.constant(np.full((1, 1), node.attr, node.dtype))
+                return self.constant(self._slots[node.attr, None, None].view(node.dtype)[:, :1])
             case "arange":
                 return self.constant(np.arange(node.cols, dtype=node.dtype)[None])
             case "cast":

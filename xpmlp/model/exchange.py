@@ -7,7 +7,7 @@ import numpy as np
 from xpmlp.arrays import Arrays
 from xpmlp.backend import NUMPY
 from xpmlp.compiler.graph import Size, Untraceable
-from xpmlp.compiler.trace import Input, trace
+from xpmlp.compiler.trace import Input, Traced
 from xpmlp.io import onnx, pytorch, scikit_learn
 from xpmlp.io.atomic import FilePath, write_atomically
 from xpmlp.maths import settings
@@ -27,8 +27,7 @@ class Exchange(Core):
         x = Input("data", "x", (Size.DATA, network.n_inputs), self.dtype)
         state = (Input("state", p.name, p.shape, self.dtype) for p in network.parameters)
         try:
-            (store,) = trace(Predict(network), (x, *state))
-            content = onnx.to_onnx(store.args[0], parameters)
+            content = onnx.to_onnx(Traced(Predict(network), (x, *state)), parameters)
         except Untraceable as error:
             raise ValueError(
                 f"This model cannot be exported: {error}. Rewrite that formula."

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import lru_cache
 
-from xpmlp.arrays import Array
 from xpmlp.compiler.graph import Node, in_order, rewrite
 from xpmlp.compiler.plan import Plan, make_plan
 from xpmlp.compiler.trace import Input, Traced
@@ -13,7 +12,7 @@ from xpmlp.engines.cpu.driver import Help, Lead, Work
 from xpmlp.engines.cpu.layout import Layout
 from xpmlp.engines.cpu.methods import ChooseProducts, keep_last_phase_short, read_rows_in_turn
 from xpmlp.engines.cpu.schedule import Schedule
-from xpmlp.engines.cpu.tape import record
+from xpmlp.engines.cpu.tape import Tape, record
 from xpmlp.engines.cpu.target import Target
 from xpmlp.engines.cpu.traffic import split_sums
 
@@ -22,7 +21,7 @@ from xpmlp.engines.cpu.traffic import split_sums
 class Build:
     """A compiled program. Any number of runs can share it."""
 
-    tape: Array
+    tape: Tape
     layout: Layout
     inputs: tuple[Input, ...]
     stores: list[Node]

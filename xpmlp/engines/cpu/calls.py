@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from xpmlp.compiler.formula import Term, formula_of
 from xpmlp.compiler.graph import REDUCTIONS, Extent, Node, count
 from xpmlp.compiler.plan import Kernel, Stage, loop_shape
@@ -15,7 +13,7 @@ from xpmlp.engines.cpu.loops import Fold, Transpose
 from xpmlp.engines.cpu.maps import Map
 from xpmlp.engines.cpu.products import Dot, Far, Outer
 from xpmlp.engines.cpu.sparse import SparseProduct
-from xpmlp.engines.cpu.tape import Call, Slot, Varying
+from xpmlp.engines.cpu.tape import Argument, Call, Constant, Slot, Varying
 from xpmlp.engines.cpu.target import Target
 
 ROWS, BATCH_SIZE = Varying(origin=Slot.ROWS), Varying(origin=Slot.BATCH_SIZE)
@@ -51,7 +49,7 @@ class Caller:
         abreast = 4 if is_long and not down and count(shape[0], self.batch_size) >= 8 else 1
         return Call(Map(terms, self.lanes, down, abreast), (ROWS, shape[1], *arguments))
 
-    def _needs(self, term: Term, node: Node) -> tuple[int | Varying, ...]:
+    def _needs(self, term: Term, node: Node) -> tuple[Argument, ...]:
         if term.op == "load" and not term.by_row:
             return self.layout[node].all()
         if term.op in ("load", "write", *REDUCTIONS):
@@ -59,7 +57,7 @@ class Caller:
         if term.op == "take":
             return self._table(node.args[0])
         if term.op == "constant":
-            return (_bits(node),)
+            return (Constant(node.attr),)
         return (Varying(origin=COUNTERS[term.op]),) if term.op in COUNTERS else ()
 
     def _outer(self, node: Node) -> Iterator[Call]:
@@ -152,9 +150,9 @@ class Caller:
             return self.layout[node].block(col) if by_block else self.layout[node].all(col)
         indices, *scale = extra
         rows = self._operand(indices, [], by_block=by_block)
-        return *self._table(node, col), *rows, *map(_bits, scale)
+        return *self._table(node, col), *rows, *(Constant(x.attr) for x in scale)
 
-    def _table(self, node: Node, col: int = 0) -> tuple[int | Varying, ...]:
+    def _table(self, node: Node, col: int = 0) -> tuple[Argument, ...]:
         last = Varying(origin=Slot.LAST_DATA_ROW) if node.op == "data" else Varying(node.rows - 1)  # type: ignore[operator]
         return *self.layout[node].all(col), last
 
@@ -169,7 +167,3 @@ def _extent(extent: Extent) -> Varying:
 def _begun(node: Node) -> Varying:
     """Whether an earlier block of this chunk has left a result to add to."""
     return Varying(origin=Slot.CHUNK_BEGUN if node.chunks else Slot.ZERO)
-
-
-def _bits(constant: Node) -> int:
-    return int.from_bytes(np.array(constant.attr, constant.dtype).tobytes(), "little", signed=True)

@@ -25,14 +25,17 @@ class CpuEngine:
     n_threads: int
 
     def start(self, job: Job) -> "CpuRun":
-        built = build(graph_of(job), job.batch_size, self.n_threads, self.target)
-        return CpuRun(job, built)
+        built = build(traced := graph_of(job), job.batch_size, self.n_threads, self.target)
+        run = CpuRun(job, built)
+        run._space.set_constants(traced.constants)
+        run.assign(traced.arrays)
+        return run
 
     def function(self, job: Job) -> CpuFunction | None:
         """None for a step so long that Ctrl-C should be able to end it."""
         traced = graph_of(job, "borrowed")
         built = build(traced, job.batch_size, self.n_threads, self.target)
-        return CpuFunction(job, built, traced.results) if built.cost < SLOW_STEP else None
+        return CpuFunction(job, built, traced) if built.cost < SLOW_STEP else None
 
 
 class CpuRun:

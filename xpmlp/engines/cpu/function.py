@@ -7,6 +7,7 @@ import numpy as np
 
 from xpmlp.arrays import Array
 from xpmlp.compiler.graph import BATCH, Node
+from xpmlp.compiler.trace import Traced
 from xpmlp.engines.cpu import jit
 from xpmlp.engines.cpu.binding import Enter, Form, contract
 from xpmlp.engines.cpu.build import Build
@@ -22,9 +23,10 @@ _entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.py_object)
 class CpuFunction:
     """Only one thread may be in it at a time."""
 
-    def __init__(self, job: Job, built: Build, results: list[Node]) -> None:
-        """`results` has a store for each result, which is the same one if they are the same."""
+    def __init__(self, job: Job, built: Build, traced: Traced) -> None:
         self._space = space = Workspace(built)
+        space.set_constants(traced.constants)
+        results = traced.results
         self.size, self._control, self._has_rows = space.memory.size, space.control, bool(job.data)
         stores = {store.attr.name: store for store in built.stores}
         doubt = np.zeros(1, stores.pop(DOUBT).dtype)

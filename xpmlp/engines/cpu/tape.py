@@ -6,13 +6,13 @@
     span     first row, end row, rows a block, chunk, whether it is of the batch, place of its calls
     calls    for each: the kernel's address, the number of its arguments, and those; then 0
 
-A tape holds no address of any array, so every run of a program can use the same one.
+A tape holds no address of any array and no constant, so it serves every run of a program.
 """
 
 from collections.abc import Iterable, Mapping
 from enum import IntEnum, auto
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -62,24 +62,41 @@ class Varying(NamedTuple):
     counter: int = Slot.ZERO
 
 
+class Constant(NamedTuple):
+    """An argument that each run fills in, with the bits of the graph's constant in this slot."""
+
+    slot: int
+
+
+Argument: TypeAlias = int | Varying | Constant
+
+
 class Call(NamedTuple):
     kernel: Kernel
-    arguments: tuple[int | Varying, ...]
+    arguments: tuple[Argument, ...]
+
+
+class Tape(NamedTuple):
+    """A tape's words, with gaps at `places` for the constants in `slots`."""
+
+    words: Array
+    places: Array
+    slots: Array
 
 
 def record(
     phases: list[list[list[Piece]]],
     calls: Mapping[Stage, list[Call]],
     addresses: Mapping[Kernel, int],
-) -> Array:
-    words = [len(phases), *[0] * len(phases)]
+) -> Tape:
+    words: list[Any] = [len(phases), *[0] * len(phases)]
 
-    def append(*parts: Iterable[int]) -> int:
+    def append(*parts: Iterable[Any]) -> int:
         place = len(words)
         words.extend(chain(*parts))
         return place
 
-    def encoded(call: Call) -> list[int]:
+    def encoded(call: Call) -> list[Any]:
         flat = [w for x in call.arguments for w in (x if isinstance(x, Varying) else [x])]
         return [addresses[call.kernel], len(flat), *flat]
 
@@ -90,4 +107,6 @@ def record(
     for i, shares in enumerate(phases):
         recorded = [append([len(pieces)], *map(span, pieces)) for pieces in shares]
         words[1 + i] = append([len(shares)], recorded)
-    return np.array(words, np.int64)
+    slots = {place: word.slot for place, word in enumerate(words) if isinstance(word, Constant)}
+    plain = [0 if isinstance(word, Constant) else word for word in words]
+    return Tape(*(np.array([*x], np.int64) for x in (plain, slots, slots.values())))

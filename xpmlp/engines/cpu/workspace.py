@@ -19,6 +19,7 @@ class Workspace:
 
     def __init__(self, built: Build) -> None:
         layout, n_shares, self._tape = built.layout, built.n_shares, built.tape
+        self._words = built.tape.words.copy()
         arena, scratch = round_up(layout.arena_bytes, PAGE), round_up(layout.scratch_bytes, PAGE)
         self.memory = allocate(arena + n_shares * scratch)
 
@@ -31,7 +32,7 @@ class Workspace:
         self.frames[:, Slot.ARENA] = start = address(self.memory)
         self.frames[:, Slot.SCRATCH] = start + arena + scratch * np.arange(n_shares)
         for slot, value in {
-            Control.TAPE: address(self._tape),
+            Control.TAPE: address(self._words),
             Control.FRAMES: address(self.frames),
             Control.N_FRAMES: n_shares,
             Control.FRAME_LENGTH: length,
@@ -53,6 +54,10 @@ class Workspace:
             name: self.frames[:, layout.named[name].origin] for name in layout.outside
         }
         """Where every frame holds the address of each array that is outside."""
+
+    def set_constants(self, constants: Array) -> None:
+        """Write the bits of the graph's constants, one int64 a slot, into this copy of the tape."""
+        self._words[self._tape.places] = constants[self._tape.slots]
 
 
 class Spares:

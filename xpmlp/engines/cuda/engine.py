@@ -36,12 +36,15 @@ class CudaEngine:
         cupy = self.cupy
         with self.backend.active():
             limit = _shared_limit(cupy, cupy.cuda.Device().id)
-            built = build(graph_of(job), job.batch_size, self.precision, limit)
-            return CudaRun(self, job, built)
+            built = build(traced := graph_of(job), job.batch_size, self.precision, limit)
+            arrays = {name: self.backend.asarray(x) for name, x in traced.arrays.items()}
+            return CudaRun(self, job, built, traced.constants, arrays)
 
 
 class CudaRun:
-    def __init__(self, engine: CudaEngine, job: Job, built: Build) -> None:
+    def __init__(
+        self, engine: CudaEngine, job: Job, built: Build, constants: Array, arrays: Arrays
+    ) -> None:
         cupy = self._cupy = engine.cupy
         self._backend, self._active = engine.backend, engine.backend.active
         self._built, self._card = built, cupy.cuda.Device().id
@@ -55,8 +58,10 @@ class CudaRun:
         self._workspace = cupy.empty(cublaslt.WORKSPACE_BYTES * needs_library, "uint8")
         self._read_from(job)
 
-        self._arena[: built.layout.header.size].set(built.layout.header)
-        self.assign(job.state)
+        header = np.concatenate([[0], constants[: built.layout.n_constants]]).view(np.uint8)
+        self._arena[: header.size].set(header)
+        self._like = {**job.state, **arrays}
+        self.assign(self._like)
 
     @property
     def steps(self) -> int:
@@ -177,7 +182,7 @@ class CudaRun:
         product(a, b, c, self._workspace.data.ptr, self._cupy.cuda.get_current_stream().ptr)
 
     def _packed(self, name: str) -> Array:
-        like, offset = self._job.state[name], self._built.layout.named[name].offset
+        like, offset = self._like[name], self._built.layout.named[name].offset
         return self._arena[offset : offset + like.nbytes].view(like.dtype).reshape(like.shape)
 
 

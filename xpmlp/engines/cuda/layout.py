@@ -6,8 +6,6 @@ their phase, all unpadded. Locals are in shared memory. The data is left where i
 
 from typing import NamedTuple
 
-import numpy as np
-
 from xpmlp.compiler.graph import Extent, Node, count, in_order
 from xpmlp.compiler.storage import round_up
 from xpmlp.compiler.symbolic import as_matrix
@@ -58,11 +56,10 @@ class Layout:
 
         # Kernels read constants from here, so that new values need no new source.
         constants = [node for node in in_order(stores) if node.op == "constant"]
-        values = [np.array(node.attr, node.dtype).tobytes().ljust(8, b"\0") for node in constants]
-        self.header = np.frombuffer(b"".join([bytes(8), *values]), np.uint8)
-        for i, node in enumerate(constants):
-            self._buffers[node] = Buffer("arena", 8 + 8 * i, node.dtype, 1)
-        self.arena_bytes = self._aligned(self.header.size)
+        for node in constants:
+            self._buffers[node] = Buffer("arena", 8 + 8 * node.attr, node.dtype, 1)
+        self.n_constants = max((node.attr + 1 for node in constants), default=0)
+        self.arena_bytes = self._aligned(8 + 8 * self.n_constants)
 
         for name, cols, dtype in data_leaves(inputs):
             self._place_outside(name, cols, dtype, "0")
