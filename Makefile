@@ -7,13 +7,23 @@ BIN := $(VENV)/bin
 # For ci/gpu: what a machine that has CuPy, PyTorch, JAX and pytest is still likely to lack.
 WHEELS ?= array-api-compat array-api-strict platformdirs tqdm
 
-.PHONY: demo test lint bench docs peers nvrtc wheels
+CUPY_VENV ?= $(VENV)-cupy
+CUPY_TESTS = -m pytest -m gpu --require-gpu -q $(ARGS)
+
+.PHONY: demo test test-cupy test-sm75 test-sm90 lint bench docs peers nvrtc wheels
 
 demo: $(VENV)/examples.installed
 	$(BIN)/python examples/digits.py
 
 test: $(VENV)/test.installed
 	$(BIN)/python -m pytest $(ARGS)
+
+test-cupy: $(CUPY_VENV)/installed
+	if $(CUPY_VENV)/bin/python -m tests.card --has-gpu; then $(CUPY_VENV)/bin/python $(CUPY_TESTS); \
+	else $(MAKE) --jobs=2 --keep-going --output-sync test-sm75 test-sm90; fi
+
+test-sm75 test-sm90: test-sm%: $(CUPY_VENV)/installed
+	$(CUPY_VENV)/bin/python -m tests.card --sm $* $(CUPY_TESTS)
 
 lint: $(VENV)/lint.installed
 	$(BIN)/ruff check .
@@ -38,6 +48,14 @@ wheels: $(VENV)/pip.ready
 
 $(VENV)/%.installed: pyproject.toml $(VENV)/pip.ready
 	$(BIN)/python -m pip install --quiet --editable . --group $*
+	@touch $@
+
+# It holds only CuPy and CUDA's libraries, and sees all of $(VENV) behind them.
+$(CUPY_VENV)/installed: $(VENV)/test.installed
+	$(BIN)/python -m venv --without-pip $(CUPY_VENV)
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+		> "$$($(CUPY_VENV)/bin/python -c 'import site; print(site.getsitepackages()[0])')/behind.pth"
+	$(CUPY_VENV)/bin/python -m pip install --quiet --group cupy
 	@touch $@
 
 # pip has read dependency groups since 25.1.

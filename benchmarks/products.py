@@ -4,12 +4,14 @@ from functools import cache, lru_cache
 from itertools import pairwise
 
 import cupy
+import numpy as np
 
 from benchmarks import graphs
 from benchmarks.workloads import Workload
 from xpmlp.engines.cuda import cublaslt
 
 KINDS = "z", "dw", "da"
+RANDOM = np.random.default_rng(0)
 
 
 class Product:
@@ -57,7 +59,7 @@ def _step(workload: Workload, precision: str | None) -> tuple[cupy.cuda.Graph, l
 
 
 def _random(shape: tuple[int, int], dtype: str) -> cupy.ndarray:
-    x = cupy.random.standard_normal(shape, dtype="float32")
+    x = cupy.asarray(RANDOM.standard_normal(shape, dtype="float32"))
     # A bfloat16 is the upper half of a float32.
     return (x.view("uint32") >> 16).astype("uint16") if dtype == "bfloat16" else x
 

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 import xpmlp
+from tests import card
 
 PLACES = [
     "numpy-reference",
@@ -29,6 +30,21 @@ def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, not skip, without a GPU")
 
 
+def pytest_ignore_collect(collection_path):
+    """Helpers have no doctests, and importing one to look may need a package that is missing."""
+    is_helper = collection_path.suffix == ".py" and not collection_path.name.startswith("test_")
+    return is_helper or None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        chosen = item.callspec.params if hasattr(item, "callspec") else {}
+        places = [str(chosen.get(name)) for name in ("backend", "where", "elsewhere")]
+        if "gpu" in item.fixturenames or any(place.startswith("cupy") for place in places):
+            item.add_marker(pytest.mark.gpu)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_environment(tmp_path_factory):
     """Keep the developer's settings out of the tests, and the tests out of their kernel cache."""
@@ -47,9 +63,20 @@ def _hear_ctrl_c():
 @pytest.fixture
 def gpu(request):
     try:
-        return xpmlp.get_backend("cupy")
+        backend = xpmlp.get_backend("cupy")
     except xpmlp.BackendError as error:
         (pytest.fail if request.config.getoption("--require-gpu") else pytest.skip)(str(error))
+    yield backend
+    if card.is_present():
+        assert not card.take_fault()
+
+
+@pytest.fixture
+def software_card(gpu):
+    """The module `tests.card`, for a test that reads its counts or changes its settings."""
+    if not card.is_present():
+        pytest.skip("needs the software card")
+    return card
 
 
 def _backend(name, request):

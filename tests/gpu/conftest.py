@@ -1,4 +1,4 @@
-"""Every test here needs a CUDA card: they show what kernels run on the host cannot."""
+"""Every test here needs CuPy, and a GPU or the software card."""
 
 import pytest
 
@@ -10,6 +10,12 @@ def cupy(gpu):
     import cupy
 
     return cupy
+
+
+@pytest.fixture
+def tensor_cores(cupy):
+    if int(cupy.cuda.Device().compute_capability) < 80:
+        pytest.skip("needs compute capability 8.0")
 
 
 @pytest.fixture

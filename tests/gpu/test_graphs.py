@@ -9,9 +9,13 @@ from xpmlp.engines.cuda.engine import CudaRun
 
 @pytest.mark.parametrize("kind", ["z", "dw", "da"])
 @pytest.mark.parametrize(("precision", "error"), [(None, 1e-5), ("tf32", 2e-3), ("bfloat16", 1e-5)])
-def test_a_captured_product_replays_on_new_operands_and_allocates_nothing(kind, precision, error):
+def test_a_captured_product_replays_on_new_operands_and_allocates_nothing(
+    kind, precision, error, request
+):
     from benchmarks import graphs, products
 
+    if precision:
+        request.getfixturevalue("tensor_cores")
     product, other = (products.Product(kind, 2048, 136, 264, precision) for _ in range(2))
     graph = graphs.captured(product)
     product.a[...], product.b[...], product.c[...] = other.a, other.b, float("nan")
@@ -35,9 +39,11 @@ def test_graphs_replay_after_the_pool_is_emptied_and_refilled(kind, cupy, runs, 
         replays.append(run._graphs.get(key) is not None)
         litter.clear()
         cupy.get_default_memory_pool().free_all_blocks()
-        litter.extend(cupy.full(2**power, 255, "uint8") for power in range(9, 27))
+        litter.extend(cupy.empty(2**power, "uint8") for power in range(9, 27))
+        for array in litter:
+            array.data.memset_async(255, array.size)
         replay(run, *key)
-        assert all(bool((array == 255).all()) for array in litter)
+        assert all(array.get().min() == 255 for array in litter)
 
     monkeypatch.setattr(CudaRun, "_replay", disturbed)
     assert_same_bits(CASES[kind].trained(**COMPILED), expected)

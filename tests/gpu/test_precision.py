@@ -12,9 +12,7 @@ ERRORS = {"tf32": (2e-5, 5e-3), "bfloat16": (5e-4, 3e-2)}
 
 
 @pytest.fixture(params=ERRORS)
-def precision(request, cupy):
-    if int(cupy.cuda.Device().compute_capability) < 80:
-        pytest.skip("needs compute capability 8.0")
+def precision(request, tensor_cores):
     return request.param
 
 
