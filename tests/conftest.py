@@ -2,9 +2,11 @@
 
 import os
 import signal
+from functools import partial
 from pathlib import Path
 
 import array_api_strict
+import numpy as np
 import pytest
 from hypothesis import settings
 
@@ -66,9 +68,17 @@ def gpu(request):
         backend = xpmlp.get_backend("cupy")
     except xpmlp.BackendError as error:
         (pytest.fail if request.config.getoption("--require-gpu") else pytest.skip)(str(error))
-    yield backend
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ["sort", "argsort"] if card.is_present() else []:
+            patch.setattr(backend.xp, name, partial(_sorted_on_host, name, backend))
+        yield backend
     if card.is_present():
         assert not card.take_fault()
+
+
+def _sorted_on_host(name, backend, x, **options):
+    """CuPy's sorts come as machine code, which the software card cannot run."""
+    return backend.asarray(getattr(np, name)(x.get(), **options))
 
 
 @pytest.fixture

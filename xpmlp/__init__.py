@@ -14,6 +14,7 @@ from xpmlp.maths.losses import Loss
 from xpmlp.maths.optimizers import SGD, Adam, AdamW, Optimizer, RMSprop
 from xpmlp.maths.schedules import Schedule
 from xpmlp.model import MLP
+from xpmlp.segments import segment_sum
 from xpmlp.training.history import History
 from xpmlp.training.inspection import Cache, Step
 from xpmlp.training.state import DivergenceError
@@ -56,6 +57,7 @@ __all__ = [
     "load",
     "losses",
     "schedules",
+    "segment_sum",
 ]
 
 

@@ -75,7 +75,7 @@ def test_a_formula_holds_no_constant():
     [
         (lambda xp, x, w: {"y": xp.sort(x)}, "xp.sort cannot be compiled"),
         (lambda xp, x, w: {"y": x if xp.sum(x) > 0 else -x}, "value is not known"),
-        (lambda xp, x, w: {"y": x[:, 1:]}, "index"),
+        (lambda xp, x, w: {"y": x[1:, :]}, "rows of the batch"),
         (lambda xp, x, w: {"y": x @ x.T}, "batch runs along the columns"),
         (lambda xp, x, w: {"y": x * [1, 2]}, "list"),
         (lambda xp, x, w: {"y": w}, "neither state"),
@@ -89,6 +89,6 @@ def test_what_cannot_be_compiled_is_named(function, reason):
 
 
 @pytest.mark.parametrize("function", [lambda xp, x, w: x + w, lambda xp, x, w: w @ x])
-def test_shapes_that_do_not_fit_never_reach_a_kernel(function):
-    with pytest.raises(ValueError, match="Shapes"):
+def test_shapes_that_fit_only_one_size_of_batch_never_reach_a_kernel(function):
+    with pytest.raises(Untraceable, match="Shapes"):
         traced(function)

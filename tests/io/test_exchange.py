@@ -11,6 +11,7 @@ from sklearn import neural_network
 from sklearn.exceptions import NotFittedError
 
 import xpmlp
+from tests import array_code
 from tests.helpers import REFERENCE, assert_close, assert_same_bits, classifier, problem
 from tests.io.cases import Sine, Wrapped, everything, unsettled
 from xpmlp import MLP, MLPClassifier, MLPRegressor
@@ -63,6 +64,18 @@ FORMULAS = {
 def test_own_formulas_are_exported(tmp_path, name):
     net = MLP([5, 3], [Wrapped(FORMULAS[name])], seed=0, **REFERENCE)
     assert_close(in_onnx(net, tmp_path / "net.onnx"), net.predict(X), 1e-5)
+
+
+@pytest.mark.parametrize("name", array_code.BY_ROWS)
+def test_array_code_is_exported(tmp_path, name):
+    def formula(xp, z):
+        columns = array_code.BY_ROWS[name](xp, z)
+        mixing = np.random.default_rng(0).normal(size=(columns.shape[1], 24))
+        return xp.astype(columns @ mixing, z.dtype)
+
+    net = MLP([5, 24], [Wrapped(formula)], seed=0, **REFERENCE)
+    for x in X, X[:1]:
+        assert_close(in_onnx(net, tmp_path / "net.onnx", x), net.predict(x), 1e-5)
 
 
 @pytest.mark.parametrize(

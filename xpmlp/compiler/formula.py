@@ -25,7 +25,7 @@ class Term(NamedTuple):
     by_col: bool
     """Whether it changes from one row to the next, and from one column to the next."""
     outside: bool = False
-    """Whether its memory is the caller's, which has no padding."""
+    """Whether its memory has no padding, as the caller's has none."""
 
 
 class Formula(NamedTuple):
@@ -68,5 +68,5 @@ def formula_of(
         if node.op == "store":
             add("write", node, (place[node.args[0]],), is_outside(node))
         elif node in written and node.op not in REDUCTIONS:
-            add("write", node, (place[node],))
+            add("write", node, (place[node],), is_outside(node))
     return Formula(tuple(terms), tuple(nodes))

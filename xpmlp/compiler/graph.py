@@ -1,15 +1,47 @@
 """The graph of one step. Every value in it is a matrix: a vector is one row or one column."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from xpmlp.compiler.numbers import Number
+
+_refusals: ContextVar[list["Untraceable"] | None] = ContextVar("refusals", default=None)
 
 
 class Untraceable(Exception):
     """The function does something that the compiler has no operation for."""
+
+    def __init__(self, *reason: str) -> None:
+        super().__init__(*reason)
+        if (refusals := _refusals.get()) is not None:
+            refusals.append(self)
+
+
+@contextmanager
+def tracing() -> Iterator[None]:
+    """The block ends in the first `Untraceable` made in it, even if a formula caught that."""
+    refusals: list[Untraceable] = []
+    token = _refusals.set(refusals)
+    try:
+        yield
+    except Exception:
+        if not refusals:
+            raise
+    finally:
+        _refusals.reset(token)
+    if refusals:
+        raise refusals[0]
+
+
+def is_tracing() -> bool:
+    return _refusals.get() is not None
 
 
 class Size(Enum):
@@ -25,16 +57,83 @@ BATCH = Size.BATCH
 Extent: TypeAlias = int | Size
 
 
+@dataclass(frozen=True)
+class Batches:
+    """The first extent of an array that has `times` rows for each row of the batch.
+
+    Its node has the batch's rows, with those that belong to each laid end to end.
+    """
+
+    times: int
+
+    @staticmethod
+    def of(times: int) -> "Size | Batches":
+        return BATCH if times == 1 else Batches(times)
+
+
+class View(NamedTuple):
+    """Some columns of a matrix: from `start`, along nested `axes`, each a length and a stride."""
+
+    start: int
+    axes: tuple[tuple[int, int], ...]
+
+    @classmethod
+    def of(cls, start: int, axes: Iterable[tuple[int, int]]) -> "View":
+        """A view with as few axes as give the same columns."""
+        fewer: list[tuple[int, int]] = []
+        for length, stride in axes:
+            if fewer and fewer[-1][1] == length * stride:
+                fewer[-1] = fewer[-1][0] * length, stride
+            elif length > 1:
+                fewer.append((length, stride))
+        return cls(start, tuple(fewer))
+
+    @property
+    def size(self) -> int:
+        return math.prod(length for length, _ in self.axes)
+
+    def columns(self) -> list[int]:
+        found = [self.start]
+        for length, stride in self.axes:
+            found = [column + i * stride for column in found for i in range(length)]
+        return found
+
+
+class Groups(NamedTuple):
+    """A reduction of `length` columns, `stride` apart, from each of the columns in `view`."""
+
+    reduction: str
+    view: View
+    length: int
+    stride: int
+
+
 def count(extent: Extent, batch_size: int) -> int:
     """The most rows that a computed value can have."""
     return extent if isinstance(extent, int) else batch_size
 
+
+ROWS_MUST_STAY = (
+    "it moves, drops or mixes rows of the batch. Keep the batch as the first axis, whole, as in "
+    "x[:, :k] or xp.reshape(x, (x.shape[0], k, -1))"
+)
 
 LEAVES = frozenset({"state", "data", "constant", "batch_size", "sweep", "positions", "arange"})
 """Values that no kernel computes: whoever needs one reads it."""
 
 REDUCTIONS = {"sum": "add", "max": "maximum", "min": "minimum"}
 """Each with the elementwise operation that it repeats."""
+
+
+def neutral(reduction: str, dtype: str) -> float:
+    """The number that a reduction starts from, which changes no result."""
+    if reduction == "sum":
+        return 0
+    least, most = (
+        (np.iinfo(dtype).min, np.iinfo(dtype).max) if "int" in dtype else (-math.inf, math.inf)
+    )
+    return least if reduction == "max" else most
+
 
 ELEMENTWISE = frozenset(
     """
@@ -54,6 +153,13 @@ class Node:
 
     constant    a number that kernels are given at run time; `attr` is its slot
     take        rows of `args[0]`, chosen by the column `args[1]`
+    lookup      rows of `args[0]`, chosen by a row of `args[1]`, and laid side by side
+    pick        entries of a row of `args[0]`, chosen by the same row of `args[1]`
+    segment_sum the transpose of a lookup: parts of `args[0]`, added to the rows `args[1]` names
+    columns     a `View` of each of `args`, side by side; `attr` has the views
+    groups      a reduction over part of a row, as the `Groups` in `attr`
+    ranked      the entry that would be in column `attr` if the row were sorted
+    reshape     the same numbers in rows of another length; never of the batch
     product     `args[0] @ args[1]`; `attr` says which of the two is transposed first
     sparse      the four parts of a sparse matrix, transposed if `attr`, times `args[4]`
     transpose
@@ -136,6 +242,9 @@ class Graph:
         whole = tuple(i for i, arg in enumerate(args) if arg.rows != shape[0])
         return self.node(op, args, shape, dtype, whole=whole)
 
+    def cast(self, node: Node, dtype: str) -> Node:
+        return node if node.dtype == dtype else self.elementwise("cast", (node,), node.shape, dtype)
+
     def copy(self, node: Node) -> Node:
         return self.elementwise("copy", (node,), node.shape, node.dtype)
 
@@ -150,6 +259,31 @@ class Graph:
             return node
         args = (self.in_memory(node),)
         return self.node("transpose", args, (node.cols, node.rows), node.dtype, whole=(0,))
+
+    def reshape(self, node: Node, shape: tuple[Extent, Any]) -> Node:
+        """`node`'s numbers, in the same order, as a matrix of `shape`, which must hold as many."""
+        if node.op == "reshape" and node.shape != shape:
+            node = node.args[0]
+        if node.shape == shape:
+            return node
+        if 1 in shape and node.shape == shape[::-1]:
+            return self.transpose(node)
+        if not all(type(n) is int for n in (*node.shape, *shape)):
+            raise Untraceable(ROWS_MUST_STAY)
+        return self.node("reshape", (self.in_memory(node),), shape, node.dtype, whole=(0,))
+
+    def columns(self, parts: list[tuple[Node, View]]) -> Node:
+        """Views of matrices that have the same rows and dtype, side by side."""
+        (node, view), cols = parts[0], sum(view.size for _, view in parts)
+        if len(parts) == 1 and view == View.of(0, [(node.cols, 1)]):
+            return node
+        if cols == 1 and node.op == "columns" and len(node.args) == 1:
+            start = node.attr[0].columns()[view.start]
+            return self.columns([(node.args[0], View(start, ()))])
+        if cols == 1 and node.op == "sort":
+            return self.node("ranked", node.args, (node.rows, 1), node.dtype, view.start)
+        args, views = zip(*((self.in_memory(x), view) for x, view in parts), strict=True)
+        return self.node("columns", args, (node.rows, cols), node.dtype, views)
 
 
 def in_order(results: Iterable[Node]) -> list[Node]:
@@ -176,9 +310,9 @@ def rewrite(results: Iterable[Node], rule: Callable[[Graph, Node], Node]) -> lis
 
 
 def reduces_batch(node: Node) -> bool:
-    """A sparse product does not count: each chunk's result would be nearly all zeros."""
+    """Sparse products and segment sums do not count: a chunk's result would be nearly all zeros."""
     over_batch = node.rows is not BATCH and any(arg.rows is BATCH for arg in node.args)
-    return over_batch and node.op != "sparse"
+    return over_batch and node.op not in ("sparse", "segment_sum")
 
 
 def in_chunks(graph: Graph, node: Node, local: tuple[int, ...], chunks: int) -> Node:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from xpmlp.compiler.graph import BATCH, Graph, Size, Untraceable
+from xpmlp.compiler.shapes import misfit
 from xpmlp.compiler.symbolic import Symbol, leaf
 from xpmlp.sparse import PARTS, Sparse
 
@@ -38,11 +39,11 @@ class SparseSymbol(Sparse):
 
     def __matmul__(self, dense: Symbol) -> Symbol:
         rows, inner = (self.cols, BATCH) if self.flipped else (BATCH, self.cols)
-        if self.start.shape[0] is not BATCH or dense.dtype != self.value.dtype:
+        if self.start.extents[0] is not BATCH or dense.dtype != self.value.dtype:
             raise Untraceable("a sparse product needs a batch of rows, and one dtype")
-        if dense.ndim != 2 or dense.shape[0] != inner:
-            raise ValueError(f"Shapes {(rows, inner)} and {dense.shape} cannot be multiplied.")
-        graph, shape = dense.graph, (rows, dense.shape[1])
+        if dense.ndim != 2 or dense.extents[0] != inner:
+            raise misfit([(rows, inner), dense.extents], "cannot be multiplied")
+        graph, shape = dense.graph, (rows, dense.extents[1])
         parts = (part.node for part in (self.start, self.stop, self.column, self.value))
         args = *parts, graph.in_memory(dense.node)
         whole = tuple(range(0 if self.flipped else 2, 5))

@@ -10,8 +10,8 @@ from xpmlp.compiler.plan import Kernel, Plan, Stage
 
 class Packing(NamedTuple):
     offsets: dict[Node, int]
-    lodgers: dict[Node, Node]
-    """Locals that live in the memory of a shared node, until that is computed over them."""
+    aliases: dict[Node, Node]
+    """For each local with no memory of its own, the shared node that is later computed over it."""
     size: int
 
 
@@ -20,44 +20,47 @@ def round_up(size: int, unit: int) -> int:
 
 
 def pack_locals(
-    stage: Stage, plan: Plan, size_of: Callable[[Node], int], *, lodge: bool
+    stage: Stage, plan: Plan, size_of: Callable[[Node], int], *, alias: bool
 ) -> Packing:
+    """Offsets for the locals of `stage`. With `alias`, one may use a shared node's memory."""
     last_read = {arg: kernel for kernel in stage.kernels for n in kernel for arg in n.args}
-    heirs = _heirs(stage, plan.local, plan.local | plan.shared if lodge else plan.local, last_read)
+    overwriter = _overwriters(
+        stage, plan.local, plan.local | plan.shared if alias else plan.local, last_read
+    )
     offsets: dict[Node, int] = {}
-    lodgers: dict[Node, Node] = {}
+    aliases: dict[Node, Node] = {}
     free: dict[int, list[int]] = defaultdict(list)
     top = 0
     for kernel in stage.kernels:
         for node in kernel:
             if node not in plan.local or node in offsets:
                 continue
-            line = [node]
-            while line[-1] in heirs:
-                line.append(heirs[line[-1]])
-            if line[-1] in plan.shared:
-                lodgers[node] = line[-1]
+            chain = [node]
+            while chain[-1] in overwriter:
+                chain.append(overwriter[chain[-1]])
+            if chain[-1] in plan.shared:
+                aliases[node] = chain[-1]
                 continue
             if not free[size := size_of(node)]:
                 free[size].append(top)
                 top += size
-            offsets |= dict.fromkeys(line, free[size].pop())
+            offsets |= dict.fromkeys(chain, free[size].pop())
         for arg in dict.fromkeys(arg for node in kernel for arg in node.args):
-            if arg in offsets and arg not in heirs and last_read[arg] is kernel:
+            if arg in offsets and arg not in overwriter and last_read[arg] is kernel:
                 free[size_of(arg)].append(offsets[arg])
-    return Packing(offsets, lodgers, top)
+    return Packing(offsets, aliases, top)
 
 
-def _heirs(
+def _overwriters(
     stage: Stage, local: Container[Node], allowed: Container[Node], last_read: dict[Node, Kernel]
 ) -> dict[Node, Node]:
-    """An elementwise kernel writes over the operands that it is the last to read."""
-    heirs: dict[Node, Node] = {}
+    """The node that takes the memory of each local: one of the last kernel to read that local."""
+    overwriter: dict[Node, Node] = {}
     for kernel in stage.kernels:
         read = dict.fromkeys(arg for node in kernel for arg in node.args if arg not in kernel)
         dying = [arg for arg in read if arg in local and last_read[arg] is kernel]
         for node in (node for node in kernel if node.itemwise and node in allowed):
             alike = (n for n in dying if (n.shape, n.dtype) == (node.shape, node.dtype))
-            if old := next((n for n in alike if n not in heirs), None):
-                heirs[old] = node
-    return heirs
+            if old := next((n for n in alike if n not in overwriter), None):
+                overwriter[old] = node
+    return overwriter

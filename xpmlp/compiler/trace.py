@@ -9,8 +9,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from xpmlp.arrays import Arrays
-from xpmlp.compiler.graph import BATCH, LEAVES, Graph, Node, Untraceable, in_order
-from xpmlp.compiler.namespace import DTYPES, SymbolicNamespace
+from xpmlp.compiler.graph import BATCH, LEAVES, Batches, Graph, Node, Untraceable, in_order, tracing
+from xpmlp.compiler.namespace import SymbolicNamespace
+from xpmlp.compiler.promotion import DTYPES
 from xpmlp.compiler.sparse import SparseSymbol
 from xpmlp.compiler.symbolic import Symbol, leaf
 from xpmlp.sparse import take_rows
@@ -66,7 +67,8 @@ def trace(
         leaf(graph, "sweep", (), "int64"),
     )
     try:
-        outputs = program(values, SymbolicBatch(xp, positions, sweep), xp=xp)
+        with tracing():
+            outputs = program(values, SymbolicBatch(xp, positions, sweep), xp=xp)
     except (Untraceable, AttributeError, OverflowError, TypeError) as error:
         # Real arrays can do more than symbols. If it is a bug, the reference engine will show it.
         reason = str(error) if isinstance(error, Untraceable) else f"tracing it raised {error!r}"
@@ -100,11 +102,13 @@ def _users_line(error: BaseException) -> str:
 def _store(graph: Graph, name: str, value: Symbol, old: Symbol | None, once: bool) -> Node:
     if not isinstance(value, Symbol):
         raise Untraceable(f"{name} is not an array")
+    if value.ndim > 2 or Batches in map(type, value.extents):
+        raise Untraceable(f"{name} has shape {value.shape}. Reshape it to (rows, columns)")
     if old is not None:
-        if once or (old.node.op, old.shape, old.dtype) != ("state", value.shape, value.dtype):
+        if once or (old.node.op, old.extents, old.dtype) != ("state", value.extents, value.dtype):
             raise Untraceable(f"{name} is not state, or changes its shape or dtype")
         output = Output("state", name, value.ndim)
-    elif value.shape[:1] in ((), (BATCH,)):
+    elif value.extents[:1] in ((), (BATCH,)):
         output = Output("rows" if value.ndim else "log", name, value.ndim)
     elif once:
         output = Output("array", name, value.ndim)
@@ -118,6 +122,8 @@ def _store(graph: Graph, name: str, value: Symbol, old: Symbol | None, once: boo
 def _check(node: Node) -> None:
     if node.cols is BATCH:
         raise Untraceable("the batch runs along the columns of a result")
+    if node.op == "sort":
+        raise Untraceable("xp.sort cannot be compiled whole. Take one column, as in [:, -k]")
     for i, arg in enumerate(node.args):
         if arg.op == "data" and node.op != "sparse" and (node.op, i) != ("take", 0):
             raise Untraceable(f"{arg.attr} is used whole, and not a batch at a time")

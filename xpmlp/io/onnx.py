@@ -20,6 +20,7 @@ OPERATORS = {
     **{"less_equal": "LessOrEqual", "greater_equal": "GreaterOrEqual"},
 }
 ON_MASKS = {"bitwise_and": "And", "bitwise_or": "Or", "bitwise_xor": "Xor", "bitwise_invert": "Not"}
+ON_INTEGERS = {op: f"Bitwise{name}" for op, name in ON_MASKS.items()} | {"remainder": "Mod"}
 REDUCTIONS = {"sum": "ReduceSum", "max": "ReduceMax", "min": "ReduceMin"}
 
 Apply: TypeAlias = Callable[..., str]
@@ -76,27 +77,65 @@ class _Writer:
                 flipped = zip(args, node.attr, strict=True)
                 factors = [self.apply("Transpose", x) if flip else x for x, flip in flipped]
                 return self.apply("MatMul", *factors)
+            case "columns":
+                views = zip(args, node.attr, strict=True)
+                return self.apply(
+                    "Concat", *(self.gather(x, v.columns()) for x, v in views), axis=1
+                )
+            case "groups":
+                reduction, view, length, stride = node.attr
+                terms = self.gather(
+                    args[0], np.add.outer(view.columns(), stride * np.arange(length))
+                )
+                return self.apply(REDUCTIONS[reduction], terms, self.integers([2]), keepdims=0)
+            case "fold" if node.args[0].rows is not Size.BATCH:
+                return self.apply(REDUCTIONS[node.attr], *args, self.integers([0]))
+            case "ranked":
+                k = node.args[0].cols - node.attr
+                return self.gather(
+                    self.apply("TopK", *args, self.integers([k]), n_outputs=2), [k - 1]
+                )
+            case "reshape":
+                return self.apply("Reshape", *args, self.shape(node))
+            case "take" | "lookup":
+                rows = self.apply(
+                    "Gather", args[0], self.apply("Cast", args[1], to=self.code("int64"))
+                )
+                return self.apply("Reshape", rows, self.shape(node))
+            case "pick":
+                source = self.apply("Expand", args[0], self.shape(node, node.args[0].cols))
+                ids = self.apply("Cast", args[1], to=self.code("int64"))
+                return self.apply("GatherElements", source, ids, axis=1)
         if op in DERIVED:
             return DERIVED[op](self.apply, lambda x: self.constant(np.array(x, node.dtype)), *args)
         if op in REDUCTIONS:
-            return self.apply(REDUCTIONS[op], *args, self.constant(np.array([1])))
-        operators = OPERATORS | ON_MASKS if node.dtype == "bool" else OPERATORS
-        if op in ("fold", "batch_size"):
+            return self.apply(REDUCTIONS[op], *args, self.integers([1]))
+        operators = OPERATORS | (ON_MASKS if node.dtype == "bool" else ON_INTEGERS)
+        if op in ("fold", "batch_size") or (
+            op == "segment_sum" and node.args[0].rows is Size.BATCH
+        ):
             raise Untraceable("a row's result depends on the other rows of its batch")
         if op not in operators:
             raise Untraceable(f"it uses {op}, which has no translation to ONNX")
         return self.apply(operators[op], *args)
 
-    def shape(self, node: Node) -> str:
-        if node.rows is not Size.BATCH:
-            return self.constant(np.array(node.shape))
-        cols = self.constant(np.array([node.cols]))
-        return self.apply("Concat", self.apply("Shape", "x", end=1), cols, axis=0)
+    def shape(self, node: Node, cols: int = 0) -> str:
+        """The shape of `node`, or its rows with other `cols`."""
+        is_batch = node.rows is Size.BATCH
+        rows = self.apply("Shape", "x", end=1) if is_batch else self.integers([node.rows])
+        return self.apply("Concat", rows, self.integers([cols or node.cols]), axis=0)
 
-    def apply(self, operator: str, *inputs: str, **attributes: Any) -> str:
-        name = f"value{len(self.nodes)}"
-        self.nodes.append(self._onnx.helper.make_node(operator, inputs, [name], **attributes))
-        return name
+    def gather(self, x: str, columns: Any) -> str:
+        return self.apply("Gather", x, self.integers(columns), axis=1)
+
+    def apply(self, operator: str, *inputs: str, n_outputs: int = 1, **attributes: Any) -> str:
+        """Add an operator, and return the name of its first output."""
+        names = [f"value{len(self.nodes)}" + "_" * i for i in range(n_outputs)]
+        self.nodes.append(self._onnx.helper.make_node(operator, inputs, names, **attributes))
+        return names[0]
+
+    def integers(self, numbers: Any) -> str:
+        return self.constant(np.array(numbers, np.int64))
 
     def constant(self, array: Any, name: str | None = None) -> str:
         name = name or f"constant{len(self.constants)}"
@@ -129,6 +168,7 @@ def _copysign(do: Apply, number: Number, x: str, y: str) -> str:
 DERIVED: dict[str, Callable[..., str]] = {
     "copysign": _copysign,
     "expm1": _expm1,
+    "floor_divide": lambda do, number, x, y: do("Div", do("Sub", x, do("Mod", x, y)), y),
     "log1p": _log1p,
     "not_equal": lambda do, number, x, y: do("Not", do("Equal", x, y)),
     "trunc": lambda do, number, x: do("Mul", do("Sign", x), do("Floor", do("Abs", x))),

@@ -5,18 +5,22 @@ from dataclasses import dataclass
 from typing import Any
 
 from xpmlp.compiler.formula import Term, formula_of
-from xpmlp.compiler.graph import REDUCTIONS, Extent, Node, count
+from xpmlp.compiler.graph import REDUCTIONS, Extent, Node, View, count
 from xpmlp.compiler.plan import Kernel, Stage, loop_shape
+from xpmlp.engines.cpu.columns import Columns, Reshape
 from xpmlp.engines.cpu.costs import ELEMENTARY, depth_of, row_bytes
+from xpmlp.engines.cpu.indexed import Lookup, SegmentSum
 from xpmlp.engines.cpu.layout import Layout
 from xpmlp.engines.cpu.loops import Fold, Transpose
 from xpmlp.engines.cpu.maps import Map
 from xpmlp.engines.cpu.products import Dot, Far, Outer
+from xpmlp.engines.cpu.ranks import KthLargest
 from xpmlp.engines.cpu.sparse import SparseProduct
 from xpmlp.engines.cpu.tape import Argument, Call, Constant, Slot, Varying
 from xpmlp.engines.cpu.target import Target
 
 ROWS, BATCH_SIZE = Varying(origin=Slot.ROWS), Varying(origin=Slot.BATCH_SIZE)
+FIRST_ROW = Varying(origin=Slot.FIRST_ROW)
 COUNTERS = {"batch_size": Slot.BATCH_SIZE, "sweep": Slot.SWEEP, "positions": Slot.POSITION}
 
 
@@ -37,14 +41,22 @@ class Caller:
             yield self._map(kernel, shape)
         elif node.op == "outer":
             yield from self._outer(node)
+        elif node.op == "columns":
+            yield from self._columns(node)
         else:
             others = {"dot": self._dot, "fold": self._fold, "combine": self._combine}
+            others |= {"groups": self._groups, "reshape": self._reshape, "ranked": self._ranked}
+            others |= {"lookup": self._lookup, "pick": self._lookup, "segment_sum": self._segments}
             others |= {"transpose": self._transpose, "sparse": self._sparse}
             yield others[node.op](node)
 
     def _map(self, kernel: Kernel, shape: tuple[Extent, int]) -> Call:
-        terms, nodes = formula_of(kernel, self.written, lambda node: self.layout[node].outside)
+        terms, nodes = formula_of(kernel, self.written, lambda node: self.layout[node].unpadded)
         arguments = (x for pair in zip(terms, nodes, strict=True) for x in self._needs(*pair))
+        if shape in self.layout.tables and all(map(_runs_on, terms)):
+            terms = tuple(term._replace(by_col=False) for term in terms)
+            cells = Varying(scale=shape[1], counter=Slot.ROWS)
+            return Call(Map(terms, self.lanes, down=True), (cells, 1, *arguments))
         down, is_long = shape[1] == 1, any(t.op in ELEMENTARY or t.op in REDUCTIONS for t in terms)
         abreast = 4 if is_long and not down and count(shape[0], self.batch_size) >= 8 else 1
         return Call(Map(terms, self.lanes, down, abreast), (ROWS, shape[1], *arguments))
@@ -114,7 +126,7 @@ class Caller:
         flipped, (start, stop, *rest) = node.attr, node.args
         edges = (x for edge in (start, stop) for x in self._operand(edge, [], by_block=not flipped))
         matrices = *edges, *(x for arg in rest for x in self.layout[arg].all()), *self._result(node)
-        sizes = BATCH_SIZE if flipped else ROWS, Varying(origin=Slot.FIRST_ROW), ROWS, node.cols
+        sizes = BATCH_SIZE if flipped else ROWS, FIRST_ROW, ROWS, node.cols
         return Call(SparseProduct(node.dtype, flipped, down=node.cols == 1), (*matrices, *sizes))
 
     def _fold(self, node: Node) -> Call:
@@ -135,7 +147,7 @@ class Caller:
 
     def _folder(self, node: Node) -> Fold:
         wide = node.op == "combine" or node.cols > self.target.lanes(node.dtype)
-        return Fold(node.attr, node.dtype, vectors=4 if wide else 1)
+        return Fold(node.attr, node.dtype, 4 if wide else 1, self.layout[node.args[0]].outside)
 
     def _transpose(self, node: Node) -> Call:
         arguments = *self.layout[node.args[0]].block_of_columns(), *self._result(node)
@@ -143,6 +155,58 @@ class Caller:
             node.dtype, self.lanes, node.cols == 1, self.layout[node.args[0]].outside
         )
         return Call(kernel, (*arguments, ROWS, node.cols))
+
+    def _columns(self, node: Node) -> Iterator[Call]:
+        col = 0
+        for source, view in zip(node.args, node.attr, strict=True):
+            yield self._view(source, view, node, col)
+            col += view.size
+
+    def _groups(self, node: Node) -> Call:
+        reduction, view, *sizes = node.attr
+        kernel, arguments = self._view(node.args[0], view, node, 0, reduction)
+        return Call(kernel, (*arguments, *sizes))
+
+    def _view(self, source: Node, view: View, node: Node, col: int, reduction: Any = None) -> Call:
+        buffer = self.layout[source]
+        kernel = Columns(node.dtype, view.axes, self._lanes_for(node), buffer.outside, reduction)
+        return Call(kernel, (*buffer.block(view.start), *self._result(node, col), ROWS))
+
+    def _reshape(self, node: Node) -> Call:
+        (source,) = node.args
+        arguments = *self.layout[source].all(), source.cols, *self._result(node), FIRST_ROW, ROWS
+        return Call(Reshape(node.dtype, self._lanes_for(node)), (*arguments, node.cols))
+
+    def _ranked(self, node: Node) -> Call:
+        (source,) = node.args
+        matrices = *self.layout[source].block(), *self._result(node)
+        return Call(KthLargest(node.dtype), (*matrices, ROWS, source.cols, source.cols - node.attr))
+
+    def _lookup(self, node: Node) -> Call:
+        source, ids = node.args
+        if node.op == "lookup":
+            table, width = (*self._table(source), 0), source.cols
+        else:  # Each row is a table of single numbers.
+            start, stride = (
+                (self.layout[source].all()[0], 0) if node.whole else self.layout[source].block()
+            )
+            table, width = (start, 1, Varying(source.cols - 1), stride), 1
+        kernel = Lookup(node.dtype, ids.dtype, width, self._lanes_for(node))
+        return Call(
+            kernel, (*table, *self.layout[ids].block(), *self._result(node), ROWS, ids.cols)
+        )
+
+    def _segments(self, node: Node) -> Call:
+        values, ids = (self.layout[arg] for arg in node.args)
+        rows, cols, step = _extent(node.args[1].rows), Varying(node.args[1].cols), node.cols
+        if node.args[1].cols == 1:  # A column is contiguous, so it is read as one row.
+            rows, cols, step = cols, rows, values.stride
+        kernel = SegmentSum(node.dtype, node.args[1].dtype, node.cols, self._lanes_for(node))
+        arguments = *values.all(), step, *ids.all(), rows, cols, *self._result(node)
+        return Call(kernel, (*arguments, FIRST_ROW, ROWS))
+
+    def _lanes_for(self, node: Node) -> int:
+        return min(self.target.lanes(node.dtype), self.target.lanes("float32"))
 
     def _operand(self, node: Node, extra: list[Node], *, by_block: bool, col: int = 0) -> Any:
         """The arguments of a `products._Operand`."""
@@ -158,6 +222,11 @@ class Caller:
 
     def _result(self, node: Node, col: int = 0) -> tuple[Varying, int]:
         return self.layout[node].chunk(col) if node.chunks else self.layout[node].block(col)
+
+
+def _runs_on(term: Term) -> bool:
+    """Whether a term can go from the end of one unpadded row into the next, as if they were one."""
+    return term.by_row == term.by_col and term.op != "take" and term.op not in REDUCTIONS
 
 
 def _extent(extent: Extent) -> Varying:

@@ -8,6 +8,7 @@ from xpmlp.engines.cpu.target import Target
 ELEMENTARY = frozenset(["exp", "expm1", "log", "log1p", "tanh", "sin", "cos"])
 SLOW = dict.fromkeys([*ELEMENTARY, "pow"], 15)
 SLOW |= {"divide": 6, "sqrt": 10, "transpose": 12, "take": 6, "store": 3}
+SLOW |= {"columns": 3, "groups": 6, "reshape": 6, "ranked": 16}
 SLOW_STEP = 5 * 10**8  # About a tenth of a second.
 ENTRIES_A_ROW = 50  # Of a sparse matrix: a guess, since a plan serves any.
 
@@ -25,7 +26,11 @@ def work(node: Node, batch_size: int, target: Target) -> int:
         return int(
             (batch_size * ENTRIES_A_ROW + count(node.rows, batch_size)) * 6 * -(-node.cols // lanes)
         )
-    walked = node if node.itemwise else node.args[0]
+    if node.op in ("lookup", "pick", "segment_sum"):
+        ids = node.args[1]
+        width = node.cols if node.op == "segment_sum" else node.cols // ids.cols
+        return int(count(ids.rows, batch_size) * ids.cols * (4 + 2 * -(-width // lanes)))
+    walked = node if node.itemwise or node.op == "columns" else node.args[0]
     rows, cols = count(walked.rows, batch_size), walked.cols
     vectors = -(-rows // lanes) if cols == 1 and node.op != "fold" else rows * -(-cols // lanes)
     return int(vectors * SLOW.get(node.op, 1))

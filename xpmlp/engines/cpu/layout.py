@@ -9,16 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpmlp.compiler.graph import Extent, Node
-from xpmlp.compiler.plan import Stage
+from xpmlp.compiler.graph import Extent, Node, count
+from xpmlp.compiler.plan import Stage, loop_shape
+from xpmlp.compiler.shapes import as_matrix
 from xpmlp.compiler.storage import pack_locals, round_up
-from xpmlp.compiler.symbolic import as_matrix
 from xpmlp.compiler.trace import Input
 from xpmlp.engines.cpu.schedule import Schedule
 from xpmlp.engines.cpu.tape import Slot, Varying
 from xpmlp.engines.signature import data_leaves
 
 LINE = 64
+LONG_TABLE = 256
 SLACK = 256
 """Bytes after each buffer, which vectors may be read from but nothing is written to."""
 COUNTERS = {"log": Slot.STEP, "rows": Slot.POSITION, "array": Slot.FIRST_ROW}
@@ -35,11 +36,17 @@ class Buffer(NamedTuple):
     """In bytes, for one chunk."""
     counter: int = Slot.FIRST_ROW
     """The slot that tells a block's first row."""
+    of_table: bool = False
+    """Whether it has the shape of one of `Layout.tables`."""
 
     @property
     def outside(self) -> bool:
         """Whether it is the caller's, and so has no padding."""
         return self.origin >= Slot.OUTSIDE
+
+    @property
+    def unpadded(self) -> bool:
+        return self.outside or self.of_table
 
     def all(self, col: int = 0) -> tuple[Varying, int]:
         """A kernel's arguments for the whole matrix, from column `col` on."""
@@ -66,6 +73,8 @@ class Layout:
         """The names whose addresses a run puts in its frames, from `Slot.OUTSIDE` on."""
         self._schedule, self._lanes = schedule, lanes
         self._buffers: dict[Node, Buffer] = {}
+        self.tables = _table_shapes([node for stage in schedule.costs for node in stage.nodes])
+        """Shapes whose rows lie end to end. A table of two columns would be 7/8 padding."""
 
         for name, cols, dtype in data_leaves(inputs):
             self._place_outside(name, cols, dtype, Slot.POSITION)
@@ -98,13 +107,13 @@ class Layout:
 
     def _place_locals(self, stage: Stage, start: int) -> int:
         def padded(node: Node) -> Buffer:
-            return self._padded(self._schedule.blocks[stage], node.cols, node.dtype)
+            return self._padded(node.rows, node.cols, node.dtype, self._schedule.blocks[stage])
 
         # A product that writes straight to the arena hides the wait for those lines.
-        packing = pack_locals(stage, self._schedule.plan, lambda n: padded(n).size, lodge=True)
+        packing = pack_locals(stage, self._schedule.plan, lambda n: padded(n).size, alias=True)
         for node, offset in packing.offsets.items():
             self._buffers[node] = padded(node)._replace(offset=start + offset)
-        self._buffers |= {node: self._buffers[host] for node, host in packing.lodgers.items()}
+        self._buffers |= {node: self._buffers[host] for node, host in packing.aliases.items()}
         return start + packing.size
 
     def _place_outside(self, name: str, cols: int, dtype: str, counter: int) -> None:
@@ -117,13 +126,23 @@ class Layout:
         self.arena_bytes += copies * buffer.size
         return buffer._replace(origin=Slot.ARENA, offset=offset, counter=Slot.FIRST_ROW)
 
-    def _padded(self, rows: Extent, cols: int, dtype: str) -> Buffer:
-        """A column is contiguous. Other rows are padded to whole vectors."""
+    def _padded(self, rows: Extent, cols: int, dtype: str, block: int = 0) -> Buffer:
+        """Room for a matrix, or a `block` of it. But for a column's, rows fill whole vectors."""
         itemsize = np.dtype(dtype).itemsize
         unit = math.lcm(self._lanes, LINE // max(itemsize, 4))
         stride = 1 if cols == 1 else round_up(cols, unit)
         # Rows a multiple of four lines apart would crowd into a few of the cache's sets.
         if stride * itemsize % (4 * LINE) == 0:
             stride += unit
-        size = round_up(self._schedule.count(rows) * stride * itemsize, LINE) + SLACK
-        return Buffer(Slot.SCRATCH, 0, stride, itemsize, size, Slot.ZERO)
+        if of_table := (rows, cols) in self.tables:
+            stride = cols
+        size = round_up((block or self._schedule.count(rows)) * stride * itemsize, LINE) + SLACK
+        return Buffer(Slot.SCRATCH, 0, stride, itemsize, size, Slot.ZERO, of_table)
+
+
+def _table_shapes(nodes: list[Node]) -> set[tuple[Extent, int]]:
+    """The shapes of long tables that are read or added to by ids, and that no product writes."""
+    tables = {node.args[0] for node in nodes if node.op in ("take", "lookup")}
+    tables |= {node for node in nodes if node.op == "segment_sum"}
+    shapes = {x.shape for x in tables if x.op != "data" and count(x.rows, 0) >= LONG_TABLE}
+    return shapes - {x.shape for x in nodes if not (loop_shape(x) or x.op == "segment_sum")}

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from xpmlp.compiler.graph import REDUCTIONS
+from xpmlp.compiler.graph import REDUCTIONS, neutral
 from xpmlp.engines.cpu.ir import Value, Variable
 from xpmlp.engines.cpu.memory import KernelFunction
-from xpmlp.engines.cpu.operations import NEUTRAL, OPERATIONS
+from xpmlp.engines.cpu.operations import OPERATIONS
 from xpmlp.engines.cpu.target import Target
 
 
@@ -20,18 +20,21 @@ class Fold:
     dtype: str
     vectors: int
     """How many it takes side by side, so that no addition waits for the last."""
+    outside: bool = False
+    """The source has no padding."""
 
     def write(self, target: Target) -> KernelFunction:
         f, lanes = KernelFunction(), target.lanes(self.dtype)
         source, result = f.matrix(self.dtype), f.matrix(self.dtype).start
         count, every, cols, going_on = f.varying(), f.word(), f.varying(), f.varying().differs(0)
         operation, rows = OPERATIONS[REDUCTIONS[self.reduction]], (count + every - 1) / every
-        neutral = f.constant(NEUTRAL[self.reduction], self.dtype, lanes)
+        start = f.constant(neutral(self.reduction, self.dtype), self.dtype, lanes)
         with f.loop(0, cols, self.vectors * lanes) as j:
-            totals = {j + v * lanes: Variable(neutral) for v in range(self.vectors)}
+            totals = {j + v * lanes: Variable(start) for v in range(self.vectors)}
             with f.loop(0, rows) as i:
                 for col, total in totals.items():
-                    total.set(operation((source.row(i) + col).load(lanes), total.get()))
+                    vector = (source.row(i) + col).load(lanes, cols - col if self.outside else None)
+                    total.set(operation(vector, total.get()))
             with f.when(going_on):
                 for col, total in totals.items():
                     total.set(operation((result + col).load(lanes), total.get()))

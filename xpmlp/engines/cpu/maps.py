@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from xpmlp.compiler.formula import Term
-from xpmlp.compiler.graph import REDUCTIONS
+from xpmlp.compiler.graph import REDUCTIONS, neutral
 from xpmlp.engines.cpu.ir import Value, Variable, joined
 from xpmlp.engines.cpu.memory import KernelFunction, Pointer, first_lanes
-from xpmlp.engines.cpu.operations import NEUTRAL, OPERATIONS, across_lanes
+from xpmlp.engines.cpu.operations import OPERATIONS, across_lanes
 from xpmlp.engines.cpu.target import Target
 
 AHEAD = 1024
@@ -145,7 +145,7 @@ class _Mapper:
     def begin_reductions(self) -> dict[int, Variable]:
         lanes = self.kernel.lanes * len(self.rows)
         return {
-            i: Variable(self.f.constant(NEUTRAL[term.op], term.dtype, lanes))
+            i: Variable(self.f.constant(neutral(term.op, term.dtype), term.dtype, lanes))
             for i, term in enumerate(self.kernel.terms)
             if term.op in REDUCTIONS
         }
@@ -154,16 +154,16 @@ class _Mapper:
         for i, total in totals.items():
             term = self.kernel.terms[i]
             more = self._whole(term.args[0]).splat(len(self.rows) * self.lanes)
-            more = self._within_row(more, NEUTRAL[term.op])
+            more = self._within_row(more, neutral(term.op, term.dtype))
             total.set(OPERATIONS[REDUCTIONS[term.op]](more, total.get()))
 
-    def _within_row(self, vector: Value, neutral: float) -> Any:
+    def _within_row(self, vector: Value, fill: float) -> Any:
         """A branch, so that only the last vector of a row pays for a mask."""
         left, n = self.f.alike(self.left)[0], len(self.rows)
 
         def masked() -> Value:
             mask = first_lanes(left, self.lanes)
-            return joined([mask.where(part, neutral) for part in vector.split(n)])
+            return joined([mask.where(part, fill) for part in vector.split(n)])
 
         return self.f.either(left >= self.lanes, lambda: vector, masked)
 

@@ -1,13 +1,10 @@
 """The graph's elementwise operations, in IR. But for denormals, they give what NumPy's do."""
 
-import math
 import operator
 from collections.abc import Callable
 
 from xpmlp.engines.cpu import elementary
 from xpmlp.engines.cpu.ir import BITS, Value
-
-NEUTRAL = {"sum": 0.0, "max": -math.inf, "min": math.inf}
 
 
 def _extreme(x: Value, y: Value, x_wins: Value) -> Value:

@@ -5,7 +5,9 @@ from itertools import pairwise
 
 from xpmlp.compiler.graph import Extent, Node, count, reduces_batch
 from xpmlp.compiler.plan import Plan, Stage
+from xpmlp.compiler.storage import round_up
 from xpmlp.engines.cpu.costs import row_bytes, work
+from xpmlp.engines.cpu.indexed import IDS_AT_ONCE
 from xpmlp.engines.cpu.target import Target
 from xpmlp.forks import cached_property
 
@@ -106,6 +108,8 @@ class Schedule:
         results = {node for node in stage.nodes if node.across}
         reread = sum(self.count(node.rows) * row_bytes(node) for node in whole - data | results)
         widest = max(map(row_bytes, {*stage.nodes, *data} - results), default=1)
+        if sums := [node for node in stage.nodes if node.op == "segment_sum"]:
+            return min(max(map(self._rows_worth_a_search, sums)), rows)
         if self.batch_size <= FEW_ROWS and any(_is_whole_gradient(n) for n in stage.nodes):
             # There is little to reread, so a gradient can wait for its update in the L1 cache.
             return min(max(NEAREST_BYTES // widest // 6, 1) * 6, rows)
@@ -113,6 +117,14 @@ class Schedule:
         most = min(max(room // widest, TILE_ROWS // 2), 11 * TILE_ROWS)
         n_blocks, grain = -(-rows // most), min(most, TILE_ROWS)
         return min(-(-rows // (n_blocks * grain)) * grain, rows)
+
+    def _rows_worth_a_search(self, node: Node) -> int:
+        """Each block of a segment sum searches all the ids, which must cost less than its rows."""
+        ids = node.args[1]
+        searched = self.count(ids.rows) * (1 if ids.cols == 1 else round_up(ids.cols, IDS_AT_ONCE))
+        return round_up(
+            max(2 * searched // node.cols, NEAREST_BYTES // row_bytes(node), 1), TILE_ROWS
+        )
 
 
 def _is_whole_gradient(node: Node) -> bool:

@@ -7,8 +7,8 @@ their phase, all unpadded. Locals are in shared memory. The data is left where i
 from typing import NamedTuple
 
 from xpmlp.compiler.graph import Extent, Node, count, in_order
+from xpmlp.compiler.shapes import as_matrix
 from xpmlp.compiler.storage import round_up
-from xpmlp.compiler.symbolic import as_matrix
 from xpmlp.compiler.trace import Input
 from xpmlp.engines.cuda.methods import itemsize
 from xpmlp.engines.cuda.schedule import ALIGNMENT, Schedule, shared_stride

@@ -36,6 +36,10 @@ class ChooseMethods:
     def __call__(self, graph: Graph, node: Node) -> Node:
         if node.op == "product":
             node = self._library(graph, node) if self._is_wide(node) else self._fused(graph, node)
+        if node.op == "segment_sum":  # Every block reads all the ids, so it has a few large ones.
+            return graph.node(
+                node.op, node.args, node.shape, node.dtype, None, node.whole, node.rows
+            )
         if node.op in ("fused", "fold") and reduces_batch(node):
             return self._perhaps_in_chunks(graph, node)
         return node

@@ -1,5 +1,9 @@
 """The graph's elementwise operations, in CUDA C. `{0}` is an operand, and `{T}` the type."""
 
+import math
+
+from xpmlp.compiler.graph import neutral
+
 FUNCTIONS = ["pow", "copysign", "floor", "ceil", "trunc", "sqrt", "exp", "expm1", "log", "log1p"]
 FUNCTIONS += ["tanh", "sin", "cos", "maximum", "minimum", "floor_divide"]
 SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "equal": "==", "less": "<"}
@@ -28,7 +32,11 @@ ON_INTEGERS = {
 ON_INTEGERS |= {"negative": "0 - u64({0})", "abs": "{0} < 0 ? 0 - u64({0}) : u64({0})"}
 SPECIAL = {("bool", "bitwise_invert"): "!{0}", ("bfloat16", "cast"): "to_bfloat16({0})"}
 
-NEUTRAL = {"sum": "0", "max": "-__int_as_float(0x7f800000)", "min": "__int_as_float(0x7f800000)"}
+
+def neutral_in_c(reduction: str, dtype: str) -> str:
+    if math.isinf(number := neutral(reduction, dtype)):
+        return f"{'-' * (number < 0)}__int_as_float(0x7f800000)"
+    return f"{number % 2**64}ull"
 
 
 def expression(op: str, dtype: str, c_type: str, operands: list[str]) -> str:

@@ -70,6 +70,53 @@ template <int GROUP, class T, class Merge> __device__ inline T across(T value, M
     return value;
 }
 
+// A float's bits as a number that is ordered as floats are, with NaN last.
+template <class T> __device__ inline u64 ordered(T x) {
+    constexpr u64 SIGN = 1ull << (8 * sizeof(T) - 1), ALL = SIGN | (SIGN - 1);
+    u64 bits = 0;
+    memcpy(&bits, &x, sizeof(T));
+    return x != x ? ALL : bits ^ (bits & SIGN ? ALL : SIGN);
+}
+
+// The k-th largest of read(0) to read(n - 1), found a bit at a time. The whole warp must call it.
+template <class T, class Read> __device__ inline T kth_largest(int n, int k, Read read) {
+    constexpr u64 SIGN = 1ull << (8 * sizeof(T) - 1);
+    u64 key = 0;
+#pragma unroll 1
+    for (u64 bit = SIGN; bit; bit /= 2) {
+        int reached = 0;
+        for (int j = thread() % 32; j < n; j += 32) reached += ordered(read(j)) >= (key | bit);
+        if (across<32>(reached, [](int x, int y) { return x + y; }) >= k) key |= bit;
+    }
+    key = key & SIGN ? key ^ SIGN : ~key;
+    T found;
+    memcpy(&found, &key, sizeof(T));
+    return found;
+}
+
+// visit(entry, row_of(entry), j), for each entry whose row is below `rows`, and each j below `cols`.
+//
+// The whole block must call it. A cell is always visited by one thread, in the order of the entries.
+template <class RowOf, class Visit>
+__device__ inline void each_in_block(i64 n, int rows, int cols, RowOf row_of, Visit visit, unsigned* exchange) {
+#pragma unroll 1
+    for (i64 top = 0; top < n; top += THREADS) {
+        const unsigned own = top + thread() < n && row_of(top + thread()) < u64(rows);
+        const unsigned found = across<32>(own << thread() % 32, [](unsigned x, unsigned y) { return x | y; });
+        if (thread() % 32 == 0) exchange[thread() / 32] = found;
+        __syncthreads();
+#pragma unroll 1
+        for (int warp = 0; warp < THREADS / 32; ++warp)
+            for (unsigned left = exchange[warp]; left; left &= left - 1) {
+                // The lowest bit's place is the exponent of that bit as a float.
+                const i64 entry = top + 32 * warp + (__float_as_uint(float(left & (0 - left))) >> 23) - 127;
+                const int i = row_of(entry);
+                for (int j = (thread() - unsigned(i) * cols) % THREADS; j < cols; j += THREADS) visit(entry, i, j);
+            }
+        __syncthreads();
+    }
+}
+
 // COUNT threads of a block take turns along one axis. Their numbers are STRIDE apart, and each
 // holds TILE entries of the axis in registers.
 template <int COUNT, int STRIDE, int TILE = 1> struct Axis {

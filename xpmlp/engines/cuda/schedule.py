@@ -7,7 +7,7 @@ from xpmlp.compiler.graph import Node, count
 from xpmlp.compiler.plan import Plan, Stage
 from xpmlp.compiler.storage import pack_locals, round_up
 from xpmlp.engines.cuda.methods import FEWEST_ROWS, itemsize
-from xpmlp.engines.cuda.tiling import THREADS, tiling_of
+from xpmlp.engines.cuda.tiling import THREADS, WARP, tiling_of
 from xpmlp.forks import cached_property
 
 BLOCKS_WANTED = 128  # About one for each multiprocessor of a large card.
@@ -76,10 +76,12 @@ class Schedule:
             narrow = max(node.cols for node in stage.nodes) <= 8
             block = max(rows // BLOCKS_WANTED, FEWEST_ROWS)
             block = min(1 << (block.bit_length() - 1), 4 * MOST_ROWS if narrow else MOST_ROWS)
-        elif any(node.op == "combine" for node in stage.nodes):
+        elif any(node.op in ("combine", "segment_sum") for node in stage.nodes):
             block = -(-rows // BLOCKS_WANTED)
         else:
             block = CELLS_A_BLOCK // max(x.cols for node in stage.nodes for x in (node, *node.args))
+            if any(node.op == "ranked" for node in stage.nodes):
+                block = max(block, THREADS // WARP)
         return self._fit(stage, rows, None, min(max(block, 1), rows))
 
     def _fit(self, stage: Stage, rows: int, share: int | None, block: int) -> Cut:
@@ -89,18 +91,19 @@ class Schedule:
         block = min(block, 2**30 // max(node.cols for node in stage.nodes))  # Cells are `int`s.
         halved = [-(-block // 2**i) for i in range(block.bit_length() + 1)]
         for block, in_shared in [*((size, True) for size in halved), (1, False)]:
-            offsets, _, size = pack_locals(stage, self.plan, _sizer(block), lodge=False)
+            offsets, _, size = pack_locals(stage, self.plan, _sizer(block), alias=False)
             offsets = {node: start + offset for node, offset in offsets.items() if in_shared}
             exchange = start + size * in_shared
-            contractions = (node for node in stage.nodes if node.op in CONTRACTIONS)
-            needs = (
-                tiling_of(n, block, self.batch_size).exchanged * itemsize(n.dtype)
-                for n in contractions
-            )
-            if (total := exchange + max(needs, default=0)) <= limit:
+            if (total := exchange + max(self._exchanged(n, block) for n in stage.nodes)) <= limit:
                 break
         share = share or block
         return Cut(share, block, -(-rows // share), offsets, exchange, total)
+
+    def _exchanged(self, node: Node, block: int) -> int:
+        """The bytes of shared memory through which a node's threads tell each other their parts."""
+        if node.op in CONTRACTIONS:
+            return tiling_of(node, block, self.batch_size).exchanged * itemsize(node.dtype)
+        return 4 * THREADS // WARP if node.op == "segment_sum" else 0
 
 
 def is_library(stage: Stage) -> bool:

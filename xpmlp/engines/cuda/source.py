@@ -9,7 +9,8 @@ from xpmlp.compiler.plan import Stage
 from xpmlp.compiler.storage import round_up
 from xpmlp.engines.cuda.layout import Layout
 from xpmlp.engines.cuda.schedule import ALIGNMENT, Schedule, is_library
-from xpmlp.engines.cuda.statements import Writer, braced, extent
+from xpmlp.engines.cuda.statements import Writer
+from xpmlp.engines.cuda.text import braced, extent
 from xpmlp.engines.cuda.tiling import THREADS
 
 

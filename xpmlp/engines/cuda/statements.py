@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 
 from xpmlp.compiler.formula import Term, formula_of
-from xpmlp.compiler.graph import BATCH, REDUCTIONS, Extent, Node
+from xpmlp.compiler.graph import REDUCTIONS, Node
 from xpmlp.compiler.plan import Kernel, loop_shape
 from xpmlp.engines.cuda.layout import C_TYPES, Layout
-from xpmlp.engines.cuda.operations import NEUTRAL, expression
+from xpmlp.engines.cuda.moves import MOVES
+from xpmlp.engines.cuda.operations import expression, neutral_in_c
 from xpmlp.engines.cuda.schedule import Cut, Schedule
+from xpmlp.engines.cuda.text import braced, each_cell, extent, position
 from xpmlp.engines.cuda.tiling import THREADS, WARP, tiling_of
 
 CELLS_AT_ONCE = 4
@@ -24,9 +26,11 @@ class Writer:
         node = kernel[0]
         if shape := loop_shape(node):
             return self._map(kernel, shape[1], cut)
+        if node.op in MOVES:
+            return MOVES[node.op](node, self.layout, cut)
         if node.op == "transpose":
             source = self.layout[node.args[0]].at("j", "first + i")
-            return _each_cell(node.cols, [f"{self.layout[node].in_block('i', 'j')} = {source};"])
+            return each_cell(node.cols, [f"{self.layout[node].in_block('i', 'j')} = {source};"])
         return self._sparse(node) if node.op == "sparse" else self._contraction(node, cut)
 
     def _sparse(self, node: Node) -> list[str]:
@@ -43,7 +47,7 @@ class Writer:
             term = f"total += {value} * {dense.at(columns.at('entry', '0'), 'j')};"
             loop = braced(f"for ({head}; ++entry)", [term])
         write = f"{self.layout[node].in_block('i', 'j')} = total;"
-        return _each_cell(node.cols, [f"{C_TYPES[node.dtype]} total = 0;", *loop, write])
+        return each_cell(node.cols, [f"{C_TYPES[node.dtype]} total = 0;", *loop, write])
 
     def _map(self, kernel: Kernel, cols: int, cut: Cut) -> list[str]:
         plan = self.schedule.plan
@@ -66,7 +70,7 @@ class Writer:
         if not reductions and cut.block * cols >= CELLS_AT_ONCE * THREADS:
             return braced("", [*before, *_several_cells(cols, body, writes)])
         body += [f"{place} = {value};" for _, place, value in writes]
-        loop = self._each_row(cols, body, reductions) if reductions else _each_cell(cols, body)
+        loop = self._each_row(cols, body, reductions) if reductions else each_cell(cols, body)
         return braced("", [*before, *loop])
 
     def _value(self, term: Term, node: Node, operands: list[str]) -> str:
@@ -87,7 +91,8 @@ class Writer:
         group = min(1 << (cols - 1).bit_length(), WARP)
         lines = [f"const int i = top + thread() / {group}, lane = thread() % {group};"]
         lines += [
-            f"{C_TYPES[term.dtype]} {name} = {NEUTRAL[term.op]};" for name, term, _ in reductions
+            f"{C_TYPES[term.dtype]} {name} = {neutral_in_c(term.op, term.dtype)};"
+            for name, term, _ in reductions
         ]
         lines += braced(f"if (i < rows) for (int j = lane; j < {cols}; j += {group})", body)
         for name, term, node in reductions:
@@ -114,8 +119,8 @@ class Writer:
         axes = ", ".join(map(str, tiling_of(node, cut.block, self.schedule.batch_size)))
         return [
             f"contract<{axes}>(",
-            f"    {', '.join(map(str, sizes))}, {c_type}({NEUTRAL[reduction]}),",
-            f"    [&](int i, int k) {{ return {c_type}({a}); }},",
+            f"    {', '.join(map(str, sizes))}, ({c_type}){neutral_in_c(reduction, node.dtype)},",
+            f"    [&](int i, int k) {{ return ({c_type})({a}); }},",
             f"    [&](int k, int j) {{ return {b}; }},",
             f"    []({c_type} total, {c_type} x, {c_type} y) {{ return {step}; }},",
             f"    {_merge(reduction, node.dtype)},",
@@ -162,25 +167,12 @@ class Writer:
         return self.layout[table].at(f"clamped({index}, {n_rows})", col)
 
 
-def extent(size: Extent) -> str:
-    return "step.size" if size is BATCH else str(size)
-
-
-def braced(head: str, lines: list[str]) -> list[str]:
-    return [f"{head} {{".lstrip(), *(f"    {line}" for line in lines), "}"]
-
-
-def _each_cell(cols: int, body: list[str]) -> list[str]:
-    head = f"for (int cell = thread(); cell < rows * {cols}; cell += THREADS)"
-    return braced(head, [_position(cols), *body])
-
-
 def _several_cells(cols: int, body: list[str], writes: list[tuple[str, str, str]]) -> list[str]:
     """Any write may alias any load, so only loads that precede the writes can wait together."""
 
     def each(lines: list[str]) -> list[str]:
         cell = "const int cell = base + u * THREADS;"
-        guarded = braced(f"if (cell < rows * {cols})", [_position(cols), *lines])
+        guarded = braced(f"if (cell < rows * {cols})", [position(cols), *lines])
         return [
             "#pragma unroll",
             *braced(f"for (int u = 0; u < {CELLS_AT_ONCE}; ++u)", [cell, *guarded]),
@@ -191,10 +183,6 @@ def _several_cells(cols: int, body: list[str], writes: list[tuple[str, str, str]
     lines += each([f"{place} = w{n}[u];" for n, (_, place, _) in enumerate(writes)])
     step = f"base += {CELLS_AT_ONCE} * THREADS"
     return braced(f"for (int base = thread(); base < rows * {cols}; {step})", lines)
-
-
-def _position(cols: int) -> str:
-    return f"const int i = cell / {cols}, j = cell % {cols};"
 
 
 def _merge(reduction: str, dtype: str) -> str:

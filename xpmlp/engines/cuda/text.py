@@ -1,0 +1,20 @@
+"""Pieces of C that many statements are made of."""
+
+from xpmlp.compiler.graph import BATCH, Extent
+
+
+def extent(size: Extent) -> str:
+    return "step.size" if size is BATCH else str(size)
+
+
+def braced(head: str, lines: list[str]) -> list[str]:
+    return [f"{head} {{".lstrip(), *(f"    {line}" for line in lines), "}"]
+
+
+def each_cell(cols: int, body: list[str]) -> list[str]:
+    head = f"for (int cell = thread(); cell < rows * {cols}; cell += THREADS)"
+    return braced(head, [position(cols), *body])
+
+
+def position(cols: int) -> str:
+    return f"const int i = cell / {cols}, j = cell % {cols};"
