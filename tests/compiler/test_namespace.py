@@ -5,6 +5,7 @@ import operator
 import warnings
 from collections import Counter
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pytest
@@ -36,9 +37,16 @@ def filled(shape, dtype, seed):
     return np.asarray(rng.choice(choices, shape)).astype(dtype)
 
 
-lengths = st.lists(st.integers(1, 4), max_size=3)
-shapes = st.one_of(lengths, lengths.map(lambda rest: [ROWS, *rest])).map(tuple)
-dtypes = st.sampled_from([*DTYPES, "float32", "float64", "float32", "float64"])
+def evenly(choices):
+    """Left to itself, Hypothesis would spend most of a few examples on the first choices."""
+    return st.integers(0, 2**32).map(
+        lambda n: choices[np.random.default_rng(n).integers(len(choices))]
+    )
+
+
+FIXED = [(), (1,), (4,), (1, 1), (1, 3), (3, 1), (4, 3), (2, 3, 4), (1, 2, 3), (3, 1, 2)]
+shapes = evenly([*FIXED, *((ROWS, *rest) for rest in [(), (), (4,), (3,), *FIXED[1:]])])
+dtypes = evenly([*DTYPES, *["float32", "float64"] * 3])
 seeds = st.integers(0, 99)
 
 
@@ -50,7 +58,7 @@ def beside(x):
     """A number, or an array that broadcasts with `x`."""
     axes = st.tuples(*(st.sampled_from([n, n, 1]) for n in x.shape))
     shape = st.builds(lambda shape, n: shape[n:], axes, st.sampled_from([0, 0, 1, 2]))
-    return st.one_of(arrays(shape), st.sampled_from(NUMBERS))
+    return st.one_of(arrays(shape), evenly(NUMBERS))
 
 
 def an_axis(x):
@@ -94,17 +102,16 @@ def operated(draw, name, x):
 
 def in_place(draw, name, x):
     def function(xp, x, y):
-        alias = x = xp.asarray(x, copy=True) if keep else xp.astype(x, x.dtype) | x
+        alias = x = xp.asarray(x, copy=True)
         getattr(operator, name)(x, y)
         return alias
 
-    keep = draw(st.booleans()) or x.dtype.kind == "f"
     return function, x, draw(beside(x))
 
 
 def with_the_batch_size(draw, name, x):
     function, sums = getattr(operator, name), ["add", "sub", "mul", "truediv", "floordiv", "pow"]
-    first, number = getattr(operator, draw(st.sampled_from(sums))), draw(st.sampled_from(NUMBERS))
+    first, number = getattr(operator, draw(st.sampled_from(sums))), draw(evenly(NUMBERS))
     flips = draw(st.sampled_from([1, -1])), draw(st.sampled_from([1, -1]))
 
     def both(xp, x, batch, number):
@@ -188,7 +195,7 @@ def converted(draw, name, x):
 
 def multiplied(draw, name, x):
     x = filled(x.shape, x.dtype, 1)
-    y = filled((*x.shape[-1:], *draw(lengths)[:1]), draw(dtypes), 1)
+    y = filled((*x.shape[-1:], *draw(evenly(FIXED))[:1]), draw(dtypes), 1)
     if ROWS in x.shape and draw(st.booleans()):
         return lambda xp, x, y: x.T @ y, x, filled(x.shape, draw(dtypes), 3)
     return call(name), x, y
@@ -301,4 +308,20 @@ def test_every_function_has_a_case():
 
 @pytest.mark.parametrize(("name", "case"), EVERY_CASE, ids=lambda x: getattr(x, "__name__", x))
 def test_it_gives_what_numpy_does_or_is_untraceable(name, case):
-    assert outcomes(name, case, 20 if case in (unary, binary, operated) else 50)["equal"]
+    assert outcomes(name, case, 15 if case in (unary, binary, operated) else 50)["equal"]
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if CASES[name] in (unary, binary)])
+def test_an_elementwise_function_follows_numpy_for_every_dtype(name):
+    columns, rows = ([filled(shape, dtype, 0) for dtype in DTYPES] for shape in ((ROWS, 1), (12,)))
+    cases = product(columns, [*rows, 3, -1, 0.5]) if CASES[name] is binary else product(columns)
+    assert "equal" in {outcome(interpreted, call(name), *operands) for operands in cases}
+
+
+def test_edges_that_few_examples_would_miss():
+    small, wide = filled((ROWS, 3), "uint8", 0), filled((3,), "uint16", 0)
+    assert outcome(interpreted, call("clip"), small, wide, 300) == "refused"
+    assert (
+        outcome(interpreted, lambda xp, x: x < 1 - x.shape[0], small.astype("uint32")) == "refused"
+    )
+    assert outcome(interpreted, lambda xp, x: x * (x.shape[0] / 0), small) == "wrong in NumPy too"

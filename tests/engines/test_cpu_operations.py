@@ -80,6 +80,7 @@ def test_integer_operations_wrap_and_never_trap(dtype):
     for name in BINARY + INTEGER:
         assert_equal(*both(lambda xp, x, y, name=name: getattr(xp, name)(x, y), x, y))
     assert_equal(*both(lambda xp, x: xp.abs(~x) - (-x) ** 2, x))
+    assert_equal(*both(lambda xp, x: xp.concat([x % n for n in (0, 1, 6, 64)], axis=1), x))
 
 
 @pytest.mark.parametrize("source", ["bool", "uint8", "int8", "int64", "float32", "float64"])
@@ -87,6 +88,14 @@ def test_casts_match_numpy(source):
     x = np.array([[0, 1, 2.75, 100, 127]]).astype(source)
     for dtype in "bool", "uint16", "int32", "float32", "float64":
         assert_equal(*both(lambda xp, x, dtype=dtype: xp.astype(x, getattr(xp, dtype)), x))
+
+
+@pytest.mark.parametrize("source", ["float32", "float64"])
+def test_a_float_too_large_for_an_integer_saturates(source):
+    x = np.array([[-np.inf, -1e30, 1e30, np.inf]], source)
+    for limits in map(np.iinfo, ["int8", "uint16", "int32", "int64", "uint64"]):
+        cast = apply(lambda xp, x, dtype=limits.dtype: xp.astype(x, dtype), x)
+        assert cast.tolist() == [[limits.min, limits.min, limits.max, limits.max]]
 
 
 @pytest.mark.parametrize("cols", [1, 2, 16, 37])

@@ -89,6 +89,13 @@ def _apply(op: str, function: Callable[[Any, Any], Any], x: Any, y: Any) -> Any:
             return batch_size(count.times * other)
         if op == "floor_divide" and other is y and not count.times % other:
             return batch_size(count.times // other)
+    if (
+        op in ("divide", "floor_divide", "remainder")
+        and other is y
+        and type(y) is not Count
+        and not y
+    ):
+        raise Untraceable("it divides the batch's size by zero")
     # The type of the result follows from those of the operands, and from a power's sign.
     ones = [n.kind(1) if type(n) is Count else type(plain(n))(1) for n in (x, y)]
     if op == "pow" and type(y) is not Count and y < 0:

@@ -171,6 +171,9 @@ def _clip(x: Symbol, /, min: Any = None, max: Any = None) -> Symbol:
     graph = x.graph
     limits = {op: captured(graph, n) for op, n in {"maximum": min, "minimum": max}.items()}
     limits = {op: n for op, n in limits.items() if n is not None}
+    for limit in limits.values():
+        if kind_of(limit) is int and x.dtype.kind in "iu":
+            symbol(graph, limit, x.dtype)  # Refuses one that x cannot hold, which NumPy ignores.
     x = symbol(graph, x, common_dtype(map(kind_of, (x, *limits.values()))))
     for op, limit in limits.items():
         x = elementwise(graph, op, x, limit)

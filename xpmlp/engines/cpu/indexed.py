@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from xpmlp.engines.cpu.ir import Function, Variable
-from xpmlp.engines.cpu.memory import KernelFunction, Matrix, Table, first_lanes
+from xpmlp.engines.cpu.ir import Function, Value, Variable
+from xpmlp.engines.cpu.memory import KernelFunction, Matrix, Pointer, Table, first_lanes
 from xpmlp.engines.cpu.target import Target
 
 IDS_AT_ONCE = 16
@@ -32,11 +32,22 @@ class Lookup:
         with f.loop(0, n_rows) as i:
             own = Table(Matrix(table.matrix.start + i * step, table.matrix.stride), table.last)
             chosen, results = ids.row(i), result.row(i)
-            with f.loop(0, n_ids) as k:
-                row, to = own.row(chosen[k].cast("int64")), results + k * self.width
+
+            def copy(row: Pointer, k: Value) -> None:
+                to = results + k * self.width
                 _each_vector(
                     f, self.width, self.lanes, lambda j, n: (to + j).store((row + j).load(n))
                 )
+
+            # Narrow rows cost less to copy than to find, so those are found by vectors.
+            together = n_ids & -IDS_AT_ONCE if self.width < self.lanes else 0
+            if self.width < self.lanes:
+                with f.loop(0, together, IDS_AT_ONCE) as k:
+                    rows = own.row((chosen + k).load(IDS_AT_ONCE).cast("int64"))
+                    for lane, row in enumerate(_each_lane(rows)):
+                        copy(row, k + lane)
+            with f.loop(together, n_ids) as k:
+                copy(own.row(chosen[k].cast("int64")), k)
         return f
 
 
@@ -67,18 +78,29 @@ class SegmentSum:
             rows = chosen.load(IDS_AT_ONCE, id_cols - k).cast("int64") - first
             own = (rows.cast("uint64") < n_rows) & first_lanes(id_cols - k, IDS_AT_ONCE)
             bits = Variable(f.emit("uint16", 1, f"bitcast {own} to i16").cast("int64"))
+
+            def add(total: Pointer, lane: Any) -> None:
+                def add_vector(j: Any, n: int) -> None:
+                    (total + j).store((total + j).load(n) + (terms + step * lane + j).load(n))
+
+                _each_vector(f, self.width, self.lanes, add_vector)
+
+            if self.width < self.lanes:
+                with f.when(bits.get().equals(2**IDS_AT_ONCE - 1)):
+                    for lane, total in enumerate(_each_lane(result.row(rows))):
+                        add(total, lane)
+                    bits.set(0)
             with f.repeat(lambda: bits.get().differs(0)):
-                lane = f.call("llvm.cttz.i64", [bits.get(), f.constant(1, "bool")], "int64")
+                lowest = f.call("llvm.cttz.i64", [bits.get(), f.constant(1, "bool")], "int64")
                 bits.set(bits.get() & (bits.get() - 1))
                 # Still in the block, even if another thread has since changed the caller's id.
-                row = (chosen[lane].cast("int64") - first).call("umin", n_rows - 1)
-                total, term = result.row(row), terms + lane * step
-
-                def add(j: Any, n: int) -> None:
-                    (total + j).store((total + j).load(n) + (term + j).load(n))
-
-                _each_vector(f, self.width, self.lanes, add)
+                row = (chosen[lowest].cast("int64") - first).call("umin", n_rows - 1)
+                add(result.row(row), lowest)
         return f
+
+
+def _each_lane(pointers: Pointer) -> list[Pointer]:
+    return [Pointer(address, pointers.dtype) for address in pointers.address.split(IDS_AT_ONCE)]
 
 
 def _each_vector(f: Function, width: int, lanes: int, body: Callable[[Any, int], None]) -> None:

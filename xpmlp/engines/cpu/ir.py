@@ -117,17 +117,20 @@ class Value:
         )
 
     def cast(self, dtype: str) -> "Value":
-        """As NumPy's `astype`. A float too large for an integer saturates."""
+        """As NumPy's `astype`. A float too large for an integer saturates, and NaN is the least."""
         result = Value(self.f, self.name, dtype, self.lanes)
         if result.type == self.type:
             return result
         if dtype == "bool":
             return self.differs(0)
         if self.is_float and not result.is_float:
-            name = (
-                f"llvm.fpto{'s' if result.is_signed else 'u'}i.sat.{result.mangled}.{self.mangled}"
-            )
-            return self.f.call(name, [self], dtype, self.lanes)
+            # LLVM's own saturating conversion takes one lane at a time.
+            end = 2 ** (BITS[dtype] - result.is_signed)
+            least = -end * result.is_signed
+            whole = (self > least).where(self, least)
+            whole = whole.reinterpret(dtype, "fptosi" if result.is_signed else "fptoui")
+            too_large: Value = self >= end
+            return too_large.where(end - 1 if result.is_signed else -1, whole)
         widens = BITS[dtype] > BITS[self.dtype]
         if self.is_float:
             return self.reinterpret(dtype, "fpext" if widens else "fptrunc")

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from typing import Any
 
 from xpmlp.engines.cpu import elementary
 from xpmlp.engines.cpu.ir import BITS, Value
@@ -24,6 +25,16 @@ def _floor_divide(x: Value, y: Value) -> Value:
     return by_zero.where(0, negates.where(-x, quotient))
 
 
+def _remainder(x: Value, y: Value) -> Any:
+    def by_division() -> Value:
+        return y.equals(0).where(0, x - _floor_divide(x, y) * y)
+
+    if y.lanes >= x.lanes:
+        return by_division()
+    # Division takes a lane at a time, and a hash table's size is usually a power of two.
+    return x.f.either((y > 0) & (y & (y - 1)).equals(0), lambda: x & (y - 1), by_division)
+
+
 def _in_reach(shift: Value) -> Value:
     return (shift >= 0) & (shift < BITS[shift.dtype])
 
@@ -35,7 +46,7 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "multiply": operator.mul,
     "divide": operator.truediv,
     "floor_divide": _floor_divide,
-    "remainder": lambda x, y: y.equals(0).where(0, x - _floor_divide(x, y) * y),
+    "remainder": _remainder,
     "negative": operator.neg,
     "abs": _abs,
     "maximum": lambda x, y: _extreme(x, y, x > y),
