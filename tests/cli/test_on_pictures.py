@@ -75,3 +75,17 @@ def test_a_mistake_gets_one_line_and_changes_no_file(options, status, cause, ref
     Path("photos/red/broken.jpg").write_text("not a picture")
     Path("old.safetensors").write_text("precious")
     assert cause in refused(f"train photos -o old.safetensors {options}", status)
+
+
+def test_a_folder_that_is_split_keeps_its_split(command, made):
+    for i, path in enumerate(sorted((made / "photos").glob("*/*"))):
+        folder = Path("split", ["Test", "val", "val", *["train"] * 7][i % 10], path.parent.name)
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, folder)
+    line = "train split --size 2 --hidden 0 --epochs 1 -o m"
+    assert "Training on 210, choosing the epoch with 60, and holding out 30" in command(line).out
+    assert xpmlp.load("m").classes == ["green", "red"]
+    assert json.loads(command("evaluate m split --json").out)["rows"] == 30
+    assert "Training on 300, and holding out 0" in command(f"{line} --holdout 0").out
+    shutil.rmtree("split/Test")
+    assert "holding out 60" in command(line).out

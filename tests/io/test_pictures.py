@@ -69,6 +69,57 @@ def test_a_photo_is_turned_upright(tmp_path):
     assert (x.reshape(4, 2) > 127).tolist() == [[True, False]] * 2 + [[False, False]] * 2
 
 
+@pytest.mark.parametrize("name", ["a.tif", "a.png"])
+@pytest.mark.parametrize("mode", ["L", "RGBA"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_undone(name, mode, orientation, tmp_path):
+    upright = np.arange(24, dtype=np.uint8).reshape(4, 6)
+    stored = [upright, upright[:, ::-1], upright[::-1, ::-1], upright[::-1]][(orientation - 1) % 4]
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    picture = Image.fromarray(stored.T if orientation > 4 else stored)
+    picture.convert(mode).save(tmp_path / name, exif=exif)
+    assert pixels(tmp_path, (6, 4), grey=True).tolist() == [list(range(24))]
+
+
+def tags(*entries):
+    packed = b"".join(struct.pack("<HHI4s", *entry) for entry in entries)
+    return b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(entries)) + packed + bytes(4)
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp"])
+@pytest.mark.parametrize(
+    "exif",
+    [
+        b"Exif\0\0not tags",
+        b"Exif\0\0II*\0\x08",
+        tags((0x0112, 3, 1, b"\6"))[:-9],
+        tags((0x0112, 3, 1, b"\6"), (0x011A, 2, 3, b"72")),  # A resolution, as text.
+        tags((0x0112, 3, 2, b"\6\0\6")),
+    ],
+)
+def test_a_picture_with_odd_tags_is_read(name, exif, tmp_path):
+    put(tmp_path / name, WHITE, exif=exif)
+    assert pixels(tmp_path).min() > 250
+
+
+def test_twelve_bits_in_sixteen_get_one_note(tmp_path):
+    put(tmp_path / "a.png", 4095, "I;16"), put(tmp_path / "b.tif", 900, "I;16")
+    with pytest.warns(UserWarning, match=r"nearly black: .*a\.png and 1 more"):
+        pixels(tmp_path)
+
+
+def test_train_and_test_are_a_split_and_not_classes(tmp_path):
+    for name in "train/cat/a", "train/dog/b", "test/cat/c":
+        put(tmp_path / f"split/{name}.png")
+    found = xpmlp.read_pictures(tmp_path / "split")
+    assert (found.classes, found.y.tolist()) == (["cat", "dog"], [0, 0, 1])
+    assert found.split == ["test", "train", "train"]
+    put(tmp_path / "vehicles/train/a.png"), put(tmp_path / "vehicles/car/b.png")
+    found = xpmlp.read_pictures(tmp_path / "vehicles")
+    assert (found.classes, found.split) == (["car", "train"], None)
+
+
 @settings(max_examples=15)
 @given(st.integers(1, 40), st.integers(1, 9), st.integers(1, 9), st.integers(1, 3))
 def test_pixels_come_back_in_order_on_any_number_of_threads(tmp_path_factory, n, w, h, threads):

@@ -3,6 +3,7 @@
 import warnings
 from argparse import Namespace
 from collections.abc import Callable, Iterator
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from xpmlp.cli.jobs import Batch, Trained, hold_out
 from xpmlp.cli.printing import aligned, counted, say, some
 from xpmlp.cli.scores import check_classes
 from xpmlp.extras import extra
-from xpmlp.io.folders import labelled_pictures, pictures_in
+from xpmlp.io.folders import labelled_pictures, pictures_in, split_of
 from xpmlp.io.pictures import check_size, decode, row_length
 from xpmlp.model.pictures import PictureClassifier
 
@@ -37,7 +38,7 @@ def train(options: Namespace) -> Trained:
     model = PictureClassifier(net, classes.tolist(), size, grey)
 
     # Decoded in this order, each part is a slice, and no pixel is copied.
-    part = _parts(y, options)
+    part = _parts(y, _split(paths, options), options)
     order = np.argsort(part, kind="stable")
     x = decode([paths[i] for i in order], size, grey, options.threads)
     ends = np.cumsum(np.bincount(part, minlength=3))[:2]
@@ -61,6 +62,10 @@ def train(options: Namespace) -> Trained:
 
 def batches(model: PictureClassifier, options: Namespace, answers: bool) -> Iterator[Batch]:
     paths, labels = _labelled(options) if answers else (_found(options.data), [])
+    if answers and (held := _split(paths, options) == 2).any():
+        paths, labels = list(compress(paths, held)), list(compress(labels, held))
+        folder = options.data / paths[0].relative_to(options.data).parts[0]
+        warnings.warn(f"Only the pictures in {folder} are scored.", stacklevel=2)
     for start in range(0, len(paths), PICTURES_IN_A_BATCH):
         part = slice(start, start + PICTURES_IN_A_BATCH)
         names = {"file": list(map(str, paths[part]))}
@@ -108,9 +113,21 @@ def _net(options: Namespace, n_inputs: int, n_classes: int) -> MLP:
     )
 
 
-def _parts(y: Array, options: Namespace) -> Array:
+def _split(paths: list[Path], options: Namespace) -> Array:
+    """As `_parts`, by the folder's own split. With no `test/`, it is `val/` that is held out."""
+    split = split_of(options.data, paths)
+    places = {"train": 0, "validation": 1 if "test" in split.values() else 2, "test": 2}
+    return np.array([places[split.get(path, "train")] for path in paths])
+
+
+def _parts(y: Array, split: Array, options: Namespace) -> Array:
     """0 to train on, 1 to choose the best epoch with, and 2 to hold out."""
-    part = 2 * hold_out(y, options.holdout, options.seed)
+    if split.any() and not options.holdout_given:
+        say(f"{options.data} is already split, and its split is used (--holdout changes that).")
+        if 1 in (part := split):
+            return part
+    else:
+        part = 2 * hold_out(y, options.holdout, options.seed)
     watched = hold_out(y[part == 0], VALIDATION_SHARE, options.seed)
     if options.holdout and watched.sum() >= LEAST_VALIDATION_ROWS:
         part[part == 0] = watched

@@ -14,6 +14,7 @@ DEFAULTS = {"holdout": 0.2, "seed": 0, "backend": "auto", "engine": "auto"}
 
 
 def run(options: Namespace) -> None:
+    options.holdout_given = options.holdout is not None
     vars(options).update({k: x for k, x in DEFAULTS.items() if getattr(options, k) is None})
     options.data.stat()  # If it is not there, that is the fault to name.
     options.output = place_for_model(options)

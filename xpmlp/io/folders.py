@@ -9,11 +9,16 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from xpmlp.io.json_file import read_json
+from xpmlp.io.labels import merged
 
 # HEIC is listed so that it is refused by name, rather than passed over.
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff"),
     *(".webp", ".ppm", ".pgm", ".pbm", ".avif", ".heic"),
+)
+SPLIT = re.compile(
+    r"(?i)(?:(?P<train>train(?:ing)?)|(?P<validation>val(?:id|idation)?|dev)|(?P<test>test(?:ing)?))"
+    r"(?:[-_ ]?(?:set|data|images))?"
 )
 
 
@@ -26,12 +31,23 @@ def pictures_in(path: Path) -> list[Path]:
     return found
 
 
+def split_of(folder: Path, paths: list[Path]) -> dict[Path, str]:
+    """The part that each picture is in, if `folder` holds `train/`, and `test/` or `val/`."""
+    tops = {
+        path: SPLIT.fullmatch("".join(path.parts[len(folder.parts) : -1][:1])) for path in paths
+    }
+    parts = {path: str(match.lastgroup) for path, match in tops.items() if match}
+    return parts if {"train"} < set(parts.values()) else {}
+
+
 def labelled_pictures(folder: Path, paths: list[Path], labels: Path | None) -> dict[Path, Any]:
     """The label of each picture: that in `labels`, or else the name of its folder, if any."""
     depth = len(folder.parts)
     places = {path: path.parts[depth:] or (path.name,) for path in paths}
+    split = split_of(folder, paths)
     if labels is None:
-        found = {path: _nfc(parts[0]) for path, parts in places.items() if len(parts) > 1}
+        within = {path: places[path][1:] for path in split} or places
+        found = {path: _nfc(parts[0]) for path, parts in within.items() if len(parts) > 1}
     else:
         listed = _read_labels(labels)
         names = {path: _nfc("/".join(parts)) for path, parts in places.items()}
@@ -46,7 +62,7 @@ def labelled_pictures(folder: Path, paths: list[Path], labels: Path | None) -> d
             _warn(f"{labels} lists pictures that {folder} lacks", absent)
     if found and (unlabelled := [str(path) for path in places if path not in found]):
         _warn("Pictures with no label are left out", unlabelled)
-    return found
+    return dict(zip(found, merged(list(found.values())), strict=True))
 
 
 def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:

@@ -1,7 +1,9 @@
 """Pictures of any size and kind, as rows of `uint8` pixels."""
 
+import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -11,7 +13,7 @@ import numpy as np
 from xpmlp.arrays import Array
 from xpmlp.extras import extra
 from xpmlp.io.atomic import FilePath
-from xpmlp.io.folders import labelled_pictures, pictures_in
+from xpmlp.io.folders import labelled_pictures, pictures_in, split_of
 from xpmlp.machine import default_threads, memory_bytes
 from xpmlp.maths.settings import count, flag
 
@@ -21,6 +23,9 @@ MOST_PIXELS = 1024 * 1024
 """Of a picture as the network sees it. Pillow has a limit of its own on the files."""
 FORMATS = "JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF"
 """Pillow would hand some others to outside programs."""
+ORIENTATION = 0x0112
+TURNS = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}
+"""The number of Pillow's `Transpose` that undoes each EXIF orientation."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,8 @@ class Pictures:
     """The labels, sorted."""
     paths: list[Path]
     """The file of each row."""
+    split: list[str] | None = None
+    """"train", "validation" or "test" for each row, if the folder is divided so."""
 
 
 def read_pictures(
@@ -49,6 +56,7 @@ def read_pictures(
 
     Args:
         folder: It holds a folder for each class, or else just pictures. Other files are ignored.
+            The classes' folders may be under `train/`, and `test/` or `val/`.
         labels: For a folder of just pictures, a JSON file such as
             `{"data": {"cat_0.jpg": {"label": 1}}}` or `{"cat_0.jpg": "cat"}`.
         size: (width, height), or one number for both.
@@ -64,7 +72,14 @@ def read_pictures(
     paths, classes = list(found) or paths, sorted(set(found.values()))
     places = {label: i for i, label in enumerate(classes)}
     y = np.array([places[label] for label in found.values()]) if found else None
-    return Pictures(decode(paths, size, flag("grey", grey), n_threads), y, classes, paths)
+    x, split = decode(paths, size, flag("grey", grey), n_threads), split_of(Path(folder), paths)
+    return Pictures(
+        x,
+        y,
+        classes,
+        paths,
+        [split[path] for path in paths] if found and len(split) == len(paths) else None,
+    )
 
 
 def check_size(size: Size) -> tuple[int, int]:
@@ -96,26 +111,39 @@ def decode(
             f"{shape[0] * shape[1] / 2**30:,.1f} GiB, which is over half of the memory. "
             "Pass a smaller one."
         )
-    x = np.empty(shape, np.uint8)
+    x, dark = np.empty(shape, np.uint8), list[Path]()
 
     def fill(rows: range) -> None:
         for i in rows:
-            x[i] = np.frombuffer(_pixels(paths[i], size, "L" if grey else "RGB"), np.uint8)
+            x[i] = np.frombuffer(_pixels(paths[i], size, "L" if grey else "RGB", dark), np.uint8)
 
-    with ThreadPoolExecutor(threads) as pool:  # An error or Ctrl-C cancels the shares not begun.
+    # An error or Ctrl-C cancels the shares not begun.
+    with warnings.catch_warnings(), ThreadPoolExecutor(threads) as pool:
+        warnings.filterwarnings("ignore", category=UserWarning, module="PIL.TiffImage")  # Of EXIF.
         list(pool.map(fill, (range(len(x))[i : i + 16] for i in range(0, len(x), 16))))
+    if dark:
+        more = f" and {len(dark) - 1:,} more" * (len(dark) > 1)
+        warnings.warn(
+            f"16-bit pictures that use only 12 bits come out nearly black: {min(dark)}{more}. "
+            "Scale their values up, as by 16 for 12 bits.",
+            stacklevel=3,
+        )
     return x
 
 
-def _pixels(path: Path, size: tuple[int, int], mode: str) -> bytes:
-    from PIL import Image, ImageOps, UnidentifiedImageError
+def _pixels(path: Path, size: tuple[int, int], mode: str, dark: list[Path]) -> bytes:
+    """Adds `path` to `dark` if it has 16 bits and leaves the top four unused."""
+    from PIL import Image, UnidentifiedImageError
 
     try:
-        with Image.open(path, formats=FORMATS) as picture:
+        # Given a name, Pillow maps an uncompressed TIFF into memory, and scrambles a turned one.
+        with path.open("rb") as file, Image.open(file, formats=FORMATS) as picture:
             # A JPEG can be decoded at a fraction of its size. It may yet be turned on its side.
             picture.draft(None, (max(size), max(size)))
-            ImageOps.exif_transpose(picture, in_place=True)
-            plain = _opaque(_in_8_bits(picture))
+            upright = _upright(picture)
+            if upright.mode.startswith("I") and 0 < np.asarray(upright).max() < 2**12:
+                dark.append(path)
+            plain = _opaque(_in_8_bits(upright))
             plain = plain if plain.mode == mode else plain.convert(mode)
             return bytes(plain.resize(size, Image.Resampling.BILINEAR).tobytes())
     except Image.DecompressionBombError as error:
@@ -125,6 +153,15 @@ def _pixels(path: Path, size: tuple[int, int], mode: str) -> bytes:
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         fault = f"{getattr(error, 'strerror', None) or error}. Replace it, or take it out"
     raise ValueError(f"{path} cannot be read: {fault}.")
+
+
+def _upright(picture: Any) -> Any:
+    """Turned as a viewer shows it. `ImageOps.exif_transpose` would fail to rewrite odd tags."""
+    picture.load()
+    with suppress(Exception):  # Pillow raises errors of many kinds for tags that it cannot read.
+        if (orientation := picture.getexif().get(ORIENTATION)) in TURNS:
+            return picture.transpose(TURNS[orientation])
+    return picture
 
 
 def _in_8_bits(picture: Any) -> Any:
