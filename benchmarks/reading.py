@@ -1,4 +1,4 @@
-"""What the readers add to the libraries under them, on a long CSV file and a folder of JPEGs.
+"""What the readers add to the libraries under them, on CSV files of four shapes and on JPEGs.
 
 python -m benchmarks.reading [ROUNDS]
 """
@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from time import perf_counter
+from time import perf_counter, process_time
 
 import numpy as np
 import pandas as pd
@@ -17,35 +17,49 @@ from PIL import Image
 import xpmlp
 from xpmlp.machine import default_threads
 
-ROWS, PICTURES, MOST_RATIO = 1_000_000, 5_000, 1.3
+ROWS, COLUMNS, PICTURES = 1_000_000, 5_000, 5_000
+MOST_RATIO, MOST_AWKWARD_RATIO = 1.3, 2
 PHOTO, SIZE = (500, 375), (64, 64)
 
 
 def report(rounds: int, rows: int = ROWS, pictures: int = PICTURES) -> None:
-    print(f"\n{'Reading, s':40}{'xpmlp':>9}{'alone':>9}{'ratio':>9}")
+    print(f"\n{'Reading, s':40}{'xpmlp':>9}{'alone':>9}{'ratio':>9}{'of CPU':>9}")
+    rng, wide = np.random.default_rng(0), (max(rows // COLUMNS, 10), COLUMNS)
+    awkward = {
+        f"{COLUMNS:,} columns of numbers": lambda: pd.DataFrame(rng.normal(size=wide).round(4)),
+        f"{COLUMNS:,} columns of text": lambda: pd.DataFrame(rng.choice(["AA", "AG", "GG"], wide)),
+        f"{rows:,} rows of unique text": lambda: _customers(rows, rng),
+    }
     with TemporaryDirectory() as scratch:
         table, folder = Path(scratch, "table.csv"), Path(scratch, "photos")
         _write_table(table, rows)
-        _write_photos(folder, pictures)
         readers = lambda: xpmlp.read_table(table), lambda: _pandas(table)
         pd.testing.assert_frame_equal(*(read() for read in readers))
-        _compare(f"{rows:,} rows, pandas", *readers, rounds)
+        _compare(f"{rows:,} rows, pandas", *readers, rounds, MOST_RATIO)
+        for label, make in awkward.items():
+            make().add_prefix("x").to_csv(table, index=False)
+            readers = lambda: xpmlp.read_table(table), lambda: pd.read_csv(table)
+            pd.testing.assert_frame_equal(*(read() for read in readers))
+            _compare(f"{label}, pandas", *readers, rounds, MOST_AWKWARD_RATIO)
+        _write_photos(folder, pictures)
         readers = lambda: xpmlp.read_pictures(folder, size=SIZE).x, lambda: _pillow(folder)
         np.testing.assert_array_equal(*(read() for read in readers))
-        _compare(f"{pictures:,} JPEGs, Pillow", *readers, rounds)
+        _compare(f"{pictures:,} JPEGs, Pillow", *readers, rounds, MOST_RATIO)
 
 
-def _compare(label: str, ours: Callable, theirs: Callable, rounds: int) -> None:
+def _compare(label: str, ours: Callable, theirs: Callable, rounds: int, most: float) -> None:
     times = [(_seconds(ours), _seconds(theirs)) for _ in range(rounds)]
-    own, alone = map(min, zip(*times, strict=True))
-    verdict = f"{'met' if own <= MOST_RATIO * alone else 'MISSED':8}at most {MOST_RATIO}x"
-    print(f"{label:40}{own:9.3f}{alone:9.3f}{own / alone:8.2f}x  {verdict}", flush=True)
+    (own, own_cpu), (alone, cpu) = np.min(times, axis=0)
+    verdict = f"{'met' if own <= most * alone else 'MISSED':8}at most {most}x"
+    ratios = f"{own / alone:8.2f}x{own_cpu / cpu:8.2f}x"
+    print(f"{label:40}{own:9.3f}{alone:9.3f}{ratios}  {verdict}", flush=True)
 
 
-def _seconds(read: Callable) -> float:
-    began = perf_counter()
+def _seconds(read: Callable) -> tuple[float, float]:
+    """On the clock, and of all the processors."""
+    began, used = perf_counter(), process_time()
     read()
-    return perf_counter() - began
+    return perf_counter() - began, process_time() - used
 
 
 def _pandas(path: Path) -> pd.DataFrame:
@@ -78,6 +92,22 @@ def _write_table(path: Path, rows: int) -> None:
     columns |= {"town": rng.choice([f"town {i}" for i in range(200)], rows)}
     columns |= {"day": np.datetime64("2020-01-01") + rng.integers(0, 1500, rows)}
     pd.DataFrame(columns | {"sold": rng.choice(["yes", "no"], rows)}).to_csv(path, index=False)
+
+
+def _customers(rows: int, rng: np.random.Generator) -> pd.DataFrame:
+    """A name has an accent, and a comma that puts it in quotes."""
+    spellings = {
+        "key": "k{:x}",
+        "name": "Lee {}, Zoë",
+        "mail": "u{}@example.org",
+        "street": "Mill Lane {}",
+    }
+    draws = rng.integers(10**9, size=(len(spellings), rows)).tolist()
+    columns = {
+        name: list(map(spelling.format, numbers))
+        for (name, spelling), numbers in zip(spellings.items(), draws, strict=True)
+    }
+    return pd.DataFrame(columns | {"spent": rng.exponential(50, rows).round(2)})
 
 
 def _write_photos(folder: Path, n: int) -> None:

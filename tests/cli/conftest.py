@@ -58,7 +58,7 @@ def quick():
 @pytest.fixture(scope="session")
 def homes():
     """`zone` is text only because of "X1", and it alone decides `kind`."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(1)  # With the command's own seed, it would hold out the smallest.
     area, zone = rng.uniform(30, 200, 300).round(1), rng.choice(["007", "7", "X1"], 300)
     sold = np.datetime64("2024-01-01") + rng.integers(0, 300, 300)
     kind = pd.Series(zone).map({"007": "flat", "7": "house", "X1": "=1+1"})

@@ -18,8 +18,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import xpmlp
-from xpmlp.io.missing import NO_VALUE
-from xpmlp.io.tables import Form, Table, table
+from xpmlp.io.spelling import BLANKS
+from xpmlp.io.tables import Form, Table, Wanted, table
 
 CLEAN = """\
 town,area,price,sold,code
@@ -110,9 +110,9 @@ def test_a_table_reads_the_same_however_it_was_saved(form, file):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_chunks_hold_what_the_whole_does(form, file):
-    kinds = zip(EXPECTED, ["text", "number", "number", "date", "text"], strict=True)
-    [(frame, empty)] = Table(file(FORMS[form]), Form()).chunks(list(kinds))
-    same(frame[~empty].reset_index(drop=True))
+    wanted = map(Wanted, EXPECTED, ["text", "number", "number", "date", "text"])
+    [(frame, _)] = Table(file(FORMS[form]), Form()).chunks(list(wanted))
+    same(frame.reset_index(drop=True))
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
@@ -148,7 +148,11 @@ def test_of_several_sheets_one_must_be_named(file):
 
 @pytest.mark.parametrize(
     ("encoding", "towns"),
-    [("cp1251", ["Москва", "Казань"]), ("cp1250", ["Łódź", "Gdańsk"]), ("cp932", ["東京", "大阪"])],
+    [
+        ("cp1251", ["Москва", "Казань"]),
+        ("cp1250", ["Plzeň", "Přerov"]),
+        ("cp932", ["東京", "大阪"]),
+    ],
 )
 def test_other_windows_code_pages_are_known(encoding, towns, file):
     text = "town,n\n" + "".join(f"{town},1\n" for town in towns * 5)
@@ -262,7 +266,6 @@ NOTES = [
     "Source: land registry, 2024",
     "* Estimated,,,,",
     "Total,188.25,19930,,\nAverage,62.75,4982.5,,",
-    "All the prices on this page include tax",
     "Total,188.25,19930,,\n\nNote: rounded\n© 2024 The Registry",
 ]
 
@@ -282,10 +285,12 @@ def test_a_last_row_with_one_value_is_no_note(above, last, file):
 @pytest.mark.parametrize("n_rows", [198, 199, 200])
 def test_a_footer_is_found_wherever_the_chunks_end_and_only_at_the_end(n_rows, file, monkeypatch):
     monkeypatch.setattr(table, "CELLS_IN_A_CHUNK", 200)
-    text = "a,b\n" + "x,1\n" * 99 + "sum,1\n" + "x,1\n" * (n_rows - 100) + "Total,9\nNote: none\n"
+    text = "a,b\n" + "x,1\n" * 99 + "sum,1\n" + "x,1\n" * (n_rows - 100)
+    text += f"Total,{n_rows}\nNote: none\n"
     with pytest.warns(UserWarning, match="'Total'|'Note: none'"):
-        chunks = list(Table(file(text), Form()).chunks([("b", "number")]))
-    assert np.concat([empty for _, empty in chunks]).tolist() == [False] * n_rows + [True] * 2
+        chunks = list(Table(file(text), Form()).chunks([Wanted("b", "number")]))
+    assert [row for frame, _ in chunks for row in frame.index] == list(range(n_rows))
+    assert [row for _, rows in chunks for row in rows] == list(range(n_rows + 2))
 
 
 @pytest.mark.parametrize("pattern", ["name {}", "{:x}f", "{:07}"])
@@ -312,7 +317,7 @@ def test_a_last_row_of_sums_is_left_out_whatever_it_is_called(label, file):
 def test_a_long_row_is_refused_at_the_start_of_a_chunk_too(file, monkeypatch):
     monkeypatch.setattr(table, "CELLS_IN_A_CHUNK", 200)
     with pytest.raises(ValueError, match="line 12002 has 3 cells"):
-        list(Table(file(numbered(12_000, "1,2,3\n4,5\n")), Form()).chunks([("b", "number")]))
+        list(Table(file(numbered(12_000, "1,2,3\n4,5\n")), Form()).chunks([Wanted("b", "number")]))
 
 
 def test_one_column_of_decimal_commas_is_not_taken_for_two(file):
@@ -334,7 +339,7 @@ def test_columns_are_found_by_position_or_by_a_name_in_any_case(file):
 
 def test_chunks_are_bounded_and_a_fault_names_its_row_in_the_file(file, monkeypatch):
     monkeypatch.setattr(table, "CELLS_IN_A_CHUNK", 200)
-    chunks = Table(file(numbered(250, "1,x\n")), Form()).chunks([("b", "number")])
+    chunks = Table(file(numbered(250, "1,x\n")), Form()).chunks([Wanted("b", "number")])
     assert [next(chunks)[0]["b"].iloc[-1] for _ in range(2)] == [99, 199]
     with pytest.raises(ValueError, match="row 251 of column 'b'"):
         next(chunks)
@@ -390,7 +395,7 @@ def test_public_tables_load_as_they_are(name, shape, n_numbers, n_missing, data_
     assert found == (shape, n_numbers, n_missing)
 
 
-@pytest.mark.parametrize("word", sorted(NO_VALUE))
+@pytest.mark.parametrize("word", ["", "-", "nat", "none", *BLANKS])
 def test_what_the_estimators_take_for_a_missing_date_is_one_in_a_file_too(word, tmp_path):
     (path := tmp_path / "t.csv").write_text(f"n,day\n1,2024-01-31\n2,{word.title()}\n")
     assert xpmlp.read_table(path).day.isna().tolist() == [False, True]

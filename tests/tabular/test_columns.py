@@ -173,7 +173,7 @@ def test_a_column_says_how_it_is_read(name, values, line):
         ([1, 2], [1, np.inf], "'c' holds an infinity, first in row 1"),
         ([1, 2], ["-inf"], "'c' holds an infinity"),
         ([1, 2], [10**400], "'c' holds an infinity"),
-        (DAYS, ["02/01/1970"], "'c' holds '02/01/1970', but it held dates"),
+        (DAYS, ["02/01/1970"], "'c' holds '02/01/1970', which could start with the day"),
         ([f"{h}:30" for h in range(24)], ["25:00"], "'c' holds '25:00', but it held times"),
         (DAYS, [1970], "'c' holds '1970', but it held dates"),
     ],

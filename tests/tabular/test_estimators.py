@@ -61,9 +61,11 @@ def test_a_rows_answer_depends_on_that_row_alone(model):
 
 
 def test_new_levels_and_newly_missing_values_give_a_middling_answer(model):
-    by_town = [model.predict(NEW.assign(town=town)).mean() for town in ("Ayr", "Oban", "Bath")]
+    with pytest.warns(UserWarning, match="unseen, such as 'Oban'"):
+        by_town = [model.predict(NEW.assign(town=town)).mean() for town in ("Ayr", "Oban", "Bath")]
     assert by_town == sorted(by_town)
-    blank = model.predict(NEW.assign(area=None, town=np.nan, garden=pd.NA, sold=pd.NaT))
+    with pytest.warns(UserWarning, match="200 of 200 values are missing"):
+        blank = model.predict(NEW.assign(area=None, town=np.nan, garden=pd.NA, sold=pd.NaT))
     assert abs(blank.mean() - PRICE.mean()) < PRICE.std() / 2
 
 

@@ -14,7 +14,7 @@ from xpmlp.io.atomic import check_destination, check_writable
 
 PLOTS = ".png", ".svg", ".pdf", ".jpg", ".jpeg"
 NOT_TEXT = *PLOTS, ".safetensors", ".xlsx", ".xls", ".ods", ".parquet", ".gz", ".zip", ".json"
-FORMULA = re.compile(r"(?![-+][0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]+)?\Z)(?:\s*[-+=@]|[\t\r])")
+FORMULA = re.compile(r"(?!-[0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]+)?\Z)(?:\s*[-+=@]|[\t\r])")
 
 
 def check_outputs(options: Namespace) -> None:
@@ -54,7 +54,10 @@ def delimiter_for(output: Path | None) -> str:
 
 
 def inert(text: str) -> str:
-    """A spreadsheet would run a cell that starts with =, +, - or @, unless a quote comes first."""
+    """A spreadsheet would run a cell that starts with =, +, - or @, unless a quote comes first.
+
+    A negative number is left as one, but +4930123456 would lose its plus.
+    """
     return f"'{text}" if FORMULA.match(text) else text
 
 

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from xpmlp.arrays import Array
 from xpmlp.cli.jobs import Batch
 from xpmlp.cli.printing import aligned, counted, some
+from xpmlp.io.labels import label_key
 
 MOST_CLASSES = 2_000
 MOST_CLASSES_PRINTED = 30
@@ -108,17 +109,17 @@ def check_classes(labels: list[Any], what: str) -> None:
         raise ValueError(f"{what} has only one class, {some(labels)}. Add rows of another.")
     if len(labels) > MOST_CLASSES:
         raise ValueError(f"{what} has {len(labels):,} classes, and the limit is {MOST_CLASSES:,}.")
-    for twins in _by_spelling(labels).values():
+    for twins in _by_spelling(labels, str.lower).values():
         if len(twins) > 1 and len(str(twins[0])) > 1:
             warnings.warn(f"{what} has {some(twins)}, taken as different classes.", stacklevel=2)
 
 
 def _places(truth: list[Any], classes: list[Any]) -> tuple[list[Any], Array]:
     """Files differ in how they spell a label, so "Yes." is "yes" if no other class is too."""
-    known, alike = {label: i for i, label in enumerate(classes)}, _by_spelling(classes)
+    known, alike = {label: i for i, label in enumerate(classes)}, _by_spelling(classes, label_key)
     unknown: list[Any] = []
     for label in dict.fromkeys(truth):
-        if label not in known and len(twins := alike.get(_spelling(label), [])) == 1:
+        if label not in known and len(twins := alike.get(label_key(_bare(label)), [])) == 1:
             known[label] = known[twins[0]]
         elif label not in known:
             known[label] = len(classes) + len(unknown)
@@ -136,15 +137,15 @@ def _places(truth: list[Any], classes: list[Any]) -> tuple[list[Any], Array]:
     return classes + unknown, places
 
 
-def _by_spelling(labels: list[Any]) -> dict[str, list[Any]]:
+def _by_spelling(labels: list[Any], key: Callable[[str], str]) -> dict[str, list[Any]]:
     groups = defaultdict(list)
     for label in labels:
-        groups[_spelling(label)].append(label)
+        groups[key(_bare(label))].append(label)
     return groups
 
 
-def _spelling(label: Any) -> str:
-    return str(label).casefold().removesuffix(".0").rstrip(".")
+def _bare(label: Any) -> str:
+    return str(label).removesuffix(".0").rstrip(".")
 
 
 def _ratio(part: int, whole: int) -> float | None:

@@ -1,5 +1,6 @@
 """Reading a table as a trained model needs it."""
 
+import warnings
 from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
@@ -16,37 +17,47 @@ from xpmlp.cli.tables.common import (
     note_unanswered,
     outputs,
 )
-from xpmlp.io.tables import Form, Table
+from xpmlp.io.cells import Style
+from xpmlp.io.spelling import BLANKS
+from xpmlp.io.tables import Form, Table, Wanted
 
 KINDS = {"number": "number", "date": "date"}
 """How the reader reads the estimators' kinds of column. The others are text."""
 
 
 def batches(model: Any, options: Namespace, answers: bool) -> Iterator[Batch]:
+    from xpmlp.estimators.tabular.surprises import MESSAGE, Surprises
+
     notes, used = model.notes_, [c for c in model.columns_ if c.kind != "ignored"]
-    kinds = {c.name: notes.get("kinds", {}).get(c.name, KINDS.get(c.kind, "text")) for c in used}
-    table = _open_like_training(model, options, list(kinds))
-    spellings = table.match(kinds)
-    if absent := [name for name in kinds if name not in spellings]:
+    names = [column.name for column in used]
+    table = _open_like_training(model, options, names)
+    spellings = table.match(names)
+    if absent := [name for name in names if name not in spellings]:
         raise ValueError(f"{table.path} lacks {some(absent)}. It has {some(table.names)}.")
-    columns = [(spellings[name], kind) for name, kind in kinds.items()]
+    wanted = [_as_in_training(column, spellings[column.name], notes, table) for column in used]
     kept = list(dict.fromkeys(map(table.find, options.keep or ())))
-    columns += [(name, "verbatim") for name in kept]
+    wanted += [Wanted(name, "verbatim") for name in kept]
     if answers:
         numbered = classes(model) is None or np.array(classes(model)).dtype.kind in "iuf"
-        columns.append((_target(table, notes, options), "number" if numbered else "text"))
+        kind = "number" if numbered else "text"
+        wanted.append(Wanted(_target(table, notes, options), kind, classes(model) or ()))
 
-    n_unanswered = 0
-    for frame, empty in table.chunks(columns):
+    n_unanswered, surprises = 0, Surprises(used)
+    for frame, rows in table.chunks(wanted):
         check_finite(frame, table)
-        x, rest = frame.iloc[:, : len(kinds)], frame.iloc[:, len(kinds) :]
-        wanted = rest.iloc[:, -1].notna().to_numpy() if answers else ~empty
-        n_unanswered += (~wanted & ~empty).sum()
-        truth = rest.iloc[:, -1][wanted].to_numpy() if answers else None
-        beside = {name: rest[name].fillna("").tolist() for name in kept}
-        x = x[wanted].set_axis(list(kinds), axis=1).reindex(columns=_inputs(model))
-        yield Batch(outputs(model, x), truth, beside, empty)
+        if answers:
+            answered = frame.iloc[:, -1].notna()
+            frame, n_unanswered = frame[answered], n_unanswered + (~answered).sum()
+        x, rest = frame.iloc[:, : len(used)].set_axis(names, axis=1), frame.iloc[:, len(used) :]
+        surprises.read([series for _, series in x.items()])
+        with warnings.catch_warnings():  # One warning will do for all the chunks.
+            warnings.filterwarnings("ignore", MESSAGE)
+            found = outputs(model, x.reindex(columns=_inputs(model)))
+        truth = rest.iloc[:, -1].to_numpy() if answers else None
+        beside = {name: rest[name].reindex(rows).fillna("").tolist() for name in kept}
+        yield Batch(found, truth, beside, ~np.isin(rows, frame.index))
     note_unanswered(n_unanswered)
+    surprises.warn()
 
 
 def describe(model: Any) -> list[str]:
@@ -60,11 +71,29 @@ def _inputs(model: Any) -> list[str]:
     return [column.name for column in model.columns_]
 
 
+def _as_in_training(column: Any, name: str, notes: dict[str, Any], table: Table) -> Wanted:
+    """A column keeps its kind, its levels such as "NA", and the style of its numbers or dates."""
+    form = notes.get("form", {})
+    kind = notes.get("kinds", {}).get(column.name, KINDS.get(column.kind, "text"))
+    usual = dict(column.style if column.seen else _orders_of_format_1(form.get("day_first")))
+    if table.form.sheet or table.form.decimal != form.get("decimal", table.form.decimal):
+        usual.pop("decimal", None)  # Another program wrote this file.
+    return Wanted(name, kind, set(column.levels if column.has_levels else ()), usual)
+
+
+def _orders_of_format_1(day_first: bool | None) -> Style:
+    """Such a file has one order for all dates. Where they have dots, "month" is in doubt."""
+    dotted = dict.fromkeys(["n.n.yy", "n.n.yyyy"], "" if day_first is False else "day")
+    return Form(day_first=day_first).style | dotted
+
+
 def _open_like_training(model: Any, options: Namespace, needed: list[str]) -> Table:
     """With no names to go by, the columns must be those of training, with or without the target."""
     notes = model.notes_
     usual = Form(**notes.get("form", {"header": hasattr(model, "feature_names_in_")}))
     names = notes.get("names") or _inputs(model)
+    if "form" in notes and usual.missing is None and not any(c.seen for c in model.columns_):
+        usual.missing = BLANKS  # In format 1, such text was missing in Parquet too.
     table = Table(options.data, form_of(options), usual, needed if usual.header else ())
     if table.form.header and usual.header:
         return table

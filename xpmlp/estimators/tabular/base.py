@@ -13,10 +13,11 @@ from xpmlp.engines import Launcher
 from xpmlp.estimators.fitted import Portable
 from xpmlp.estimators.inputs import on_host
 from xpmlp.estimators.tabular import frames, saving
-from xpmlp.estimators.tabular.columns import KINDS, Column, learn_column
+from xpmlp.estimators.tabular.columns import KINDS, Column, learn_column, warn_of_ignored
 from xpmlp.estimators.tabular.ensemble import Ensemble
 from xpmlp.estimators.tabular.folds import FEWEST_TO_VALIDATE, chosen_rows
 from xpmlp.estimators.tabular.recipe import Recipe
+from xpmlp.estimators.tabular.surprises import Surprises
 from xpmlp.estimators.tabular.training import Targets, Training
 from xpmlp.io.atomic import FilePath
 from xpmlp.io.model_file import ModelFile
@@ -90,7 +91,9 @@ class BaseTabular(Portable, ABC):
         series = frames.find(table, table.names)
         rows, weights = chosen_rows(series, y, s, rng)
         columns = _learn_columns(table.names, series, s, few=len(rows) < FEWEST_TO_VALIDATE)
-        variables = _variables(columns, series, table.n_rows)[:, rows]
+        read = [v for column, x in zip(columns, series, strict=True) for v in column.read(x)]
+        variables = np.reshape(read, (len(read), table.n_rows))[:, rows]
+        warn_of_ignored(columns)
         is_category = [c.has_levels for c in columns for _ in range(KINDS[c.kind])]
         targets, scaling = self._targets(y[rows], weights, fitted)
 
@@ -146,8 +149,10 @@ class BaseTabular(Portable, ABC):
                 )
             table = table._replace(names=[column.name for column in self.columns_])
         used = [column for column in self.columns_ if column.kind != "ignored"]
-        series = frames.find(table, [column.name for column in used])
-        return self._ensemble.outputs(_variables(used, series, table.n_rows), self._launcher())
+        surprises = Surprises(used)
+        read = surprises.read(frames.find(table, [column.name for column in used]))
+        surprises.warn()
+        return self._ensemble.outputs(np.reshape(read, (len(read), table.n_rows)), self._launcher())
 
     def _launcher(self) -> Launcher:
         backend = get_backend(self.backend)
@@ -174,9 +179,3 @@ def _learn_columns(names: list[str], series: list[Any], s: Array, *, few: bool) 
     rows = np.flatnonzero(s)
     times = s[rows] / max(s[rows].min(), 1e-12 * s.max()) if few else np.ones(len(rows))
     return [learn_column(name, x.iloc[rows], times) for name, x in zip(names, series, strict=True)]
-
-
-def _variables(columns: list[Column], series: list[Any], n_rows: int) -> Array:
-    """Of shape (variables, rows)."""
-    read = [v for column, x in zip(columns, series, strict=True) for v in column.read(x)]
-    return np.array(read).reshape(len(read), n_rows)

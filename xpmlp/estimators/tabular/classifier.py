@@ -1,5 +1,6 @@
 """`TabularClassifier`."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from sklearn.base import ClassifierMixin
 from xpmlp.arrays import Array
 from xpmlp.estimators.tabular.base import BaseTabular
 from xpmlp.estimators.tabular.training import Targets
+from xpmlp.io.labels import label_key, spellings_of
 from xpmlp.maths.activations import Softmax
 
 SMOOTHING = 0.1
@@ -58,6 +60,12 @@ class TabularClassifier(ClassifierMixin, BaseTabular):
                 f"{label} has {len(classes):,} classes, and the limit is {MOST_CLASSES:,}. "
                 "Merge some, or use TabularRegressor if it is a quantity."
             )
+        # They stay apart, since scikit-learn's metrics compare predictions with `y` as it is.
+        if twins := [
+            x for x in spellings_of(classes.tolist()) if label_key(x[0]) == label_key(x[1])
+        ]:
+            cure = "If they are one, give them one spelling, as with y.str.lower()."
+            warnings.warn(f"{label} has the different classes {twins[0]}. {cure}", stacklevel=3)
         return places[codes].astype(np.int32), {"classes_": classes}
 
     def _targets(

@@ -3,11 +3,14 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import RegressorMixin
 
 from xpmlp.arrays import Array
 from xpmlp.estimators.tabular.base import BaseTabular
+from xpmlp.estimators.tabular.parsing import factorized
 from xpmlp.estimators.tabular.training import Targets
+from xpmlp.io.cells import read_cells
 
 
 class TabularRegressor(RegressorMixin, BaseTabular):
@@ -25,7 +28,7 @@ class TabularRegressor(RegressorMixin, BaseTabular):
         try:
             if y.dtype.kind in "cmM":
                 raise TypeError(f"it has dtype {y.dtype}")
-            y = y.astype(float)
+            y = _from_text(y) if pd.api.types.infer_dtype(y) == "string" else y.astype(float)
         except (TypeError, ValueError) as error:
             raise ValueError(
                 f"{label} is not real numbers ({error}). Convert it, or use TabularClassifier."
@@ -46,3 +49,11 @@ class TabularRegressor(RegressorMixin, BaseTabular):
         z = ((y / size - centre) / (spread or 1.0)).clip(-1e6, 1e6).astype(np.float32)[:, None]
         scaling = {"_centre": float(centre * size), "_spread": float(spread * size)}
         return Targets(z, z, np.zeros(1), "identity"), scaling
+
+
+def _from_text(y: Array) -> Array:
+    codes, texts = factorized(pd.Series(y, dtype=object))
+    values, _ = read_cells(texts, "number", {"decimal": "."}, {})
+    if np.isnan(values).any():
+        raise ValueError(f"it holds {texts[np.isnan(values).argmax()]!r}")
+    return values[codes]

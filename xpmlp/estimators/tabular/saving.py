@@ -23,6 +23,8 @@ SETTINGS = (
 FITTED = {"TabularClassifier": ("classes_",), "TabularRegressor": ("_centre", "_spread")}
 HISTORY = "backend", "engine", "loss", "validation_loss"
 COLUMN = "name", "kind", "note", "levels"
+NEWER = "style", "seen"
+"""Of a column. Each is written only if it holds anything."""
 CODE = "scaling", "knots", "ranks", "edges", "marked", "keys", "means"
 NOT_A_LEVEL = -1.0
 """Stands for NaN among the marked values: a file's tensors are finite."""
@@ -46,7 +48,7 @@ def write(model: Any, path: FilePath) -> None:
         "fitted": encoder.record(attributes(model, (*FITTED[kind], "notes_"))),
         "history": encoder.record(attributes(model.history_, HISTORY)),
         "named": hasattr(model, "feature_names_in_"),
-        "columns": [attributes(column, COLUMN) for column in model.columns_],
+        "columns": [attributes(c, (*COLUMN, *filter(vars(c).get, NEWER))) for c in model.columns_],
         "codes": [[list(code[part].shape) for part in CODE] for code in codes],
         "outputs": len(ensemble.offset),
         "families": [
@@ -66,7 +68,7 @@ def read(cls: Any, file: model_file.ModelFile) -> Any:
     model = cls(**decode_record(saved["settings"], SETTINGS, {}))
     vars(model).update(decode_record(saved["fitted"], (*FITTED[_kind(cls)], "notes_"), {}))
     model.history_ = History(**decode_record(saved["history"], HISTORY, {}))
-    model.columns_ = [Column(**fields(column, COLUMN)) for column in saved["columns"]]
+    model.columns_ = [Column(**fields(c, {*COLUMN, *c.keys() & NEWER})) for c in saved["columns"]]
     model.n_features_in_ = len(model.columns_)
     if flag("named", saved["named"]):
         model.feature_names_in_ = np.array([column.name for column in model.columns_], object)
@@ -126,6 +128,7 @@ def _check_consistent(model: Any) -> None:
         and all(map(_is_sound, encoding.codes))
         and all(isinstance(c.name, str) and isinstance(c.levels, list) for c in columns)
         and all(isinstance(level, str | None) for c in columns for level in c.levels)
+        and all(map(_has_sound_records, columns))
         and len(encoding.codes) == sum(look_up("kind", c.kind, KINDS) for c in columns)
         and all(
             family.network.n_inputs <= len(encoding.centre)
@@ -137,6 +140,15 @@ def _check_consistent(model: Any) -> None:
             "classes_, columns_ or another fitted attribute does not fit the networks. "
             "Keep the types and lengths that fit gave them."
         )
+
+
+def _has_sound_records(column: Column) -> bool:
+    names = {"rows", "missing", *(["unseen"] if column.has_levels else ["low", "high"])}
+    return (
+        all(isinstance(way, str) for way in column.style.values())
+        and column.seen.keys() in (set(), names)
+        and all(isinstance(x, int | float) for x in column.seen.values())
+    )
 
 
 def _is_sound(code: Code) -> bool:

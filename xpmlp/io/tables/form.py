@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from xpmlp.io.missing import BLANKS
+from xpmlp.io.spelling import BLANKS
 from xpmlp.maths.settings import count, flag
 
 MOST_COLUMNS = 50_000
@@ -47,6 +47,14 @@ class Form:
     def blanks(self) -> list[str]:
         """What stands for a missing value."""
         return ["", *(BLANKS if self.missing is None else self.missing)]
+
+    @property
+    def style(self) -> dict[str, str]:
+        """What `decimal` and `day_first` say of each spelling, if they are set."""
+        order = {None: None, True: "day", False: "month"}[self.day_first]
+        dates = (f"n{x}n{x}{year}" for x in "/-." for year in ("yy", "yyyy"))
+        style = {"decimal": self.decimal} | dict.fromkeys(dates, order)
+        return {spelling: way for spelling, way in style.items() if way}
 
 
 def tidy(name: str) -> str:

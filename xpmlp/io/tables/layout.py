@@ -1,29 +1,31 @@
 """Where the table lies in a text: under which titles, with which header, and how wide."""
 
-import csv
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise, zip_longest
 from statistics import median_high, mode
 from typing import IO
 
 from clevercsv.consistency import ConsistencyDetector
 from clevercsv.dialect import SimpleDialect
 
-from xpmlp.io.tables import spelling
+from xpmlp.io import spelling
+from xpmlp.io.spelling import kind_of_cell
+from xpmlp.io.tables.delimited import rows_of, wrong_length
 from xpmlp.io.tables.form import MOST_COLUMNS, Form, key, tidy
 
-SAMPLE_CELLS, LEAST_SAMPLE_ROWS, MOST_TITLES = 20_000, 40, 30
+SAMPLE_CELLS, SAMPLE_ROWS, LEAST_SAMPLE_ROWS, MOST_TITLES = 20_000, 500, 40, 30
 LONGEST_LINE, MOST_SNIFFED = 2**24, 2**16
+ROWS_COMPARED, COLUMNS_COMPARED = 100, 100
 
 
 @dataclass(frozen=True)
 class Row:
     cells: list[str]
     """Stripped of spaces."""
-    line: int
-    """The number of its first line, from 1."""
+    lines: range
+    """Numbered from 1."""
 
     @property
     def filled(self) -> int:
@@ -42,8 +44,10 @@ class Row:
 class Layout:
     names: list[str]
     """Empty where the header has none, or there is no header."""
-    columns: list[list[str]]
-    """The cells of the first rows."""
+    empty: list[bool]
+    """Whether each column holds nothing in the first rows."""
+    decimal: str | None
+    """The decimal mark that those rows show."""
     lines_above: int
     """Titles and the header."""
 
@@ -57,9 +61,11 @@ def delimiter_of(text: IO[str], skip_rows: int) -> str:
             n_lines >= LEAST_SAMPLE_ROWS and sample.count('"') % 2 == 0
         ):
             break
-    dialects = [SimpleDialect(mark, '"', "") for mark in ",;\t|"]
-    scores = ConsistencyDetector().compute_consistency_scores(sample, dialects)
-    return str(max(dialects, key=lambda dialect: scores[dialect].Q or 0).delimiter)
+    dialects = [SimpleDialect(mark, '"', "") for mark in ",;\t|" if mark in sample]
+    if len(dialects) > 1:
+        scores = ConsistencyDetector().compute_consistency_scores(sample, dialects)
+        dialects.sort(key=lambda dialect: -(scores[dialect].Q or 0))
+    return str(dialects[0].delimiter) if dialects else ","
 
 
 def layout_of(text: IO[str], form: Form, expected: Collection[str], usual: bool | None) -> Layout:
@@ -73,6 +79,10 @@ def layout_of(text: IO[str], form: Form, expected: Collection[str], usual: bool 
         raise ValueError("it is empty")
     names = set(map(key, expected))
     titles = 0 if form.skip_rows is not None else _count_titles(rows, names)
+    for i in (titles - 1, titles)[titles == 0 :] if form.header is not False else ():
+        if _lacks_row_names(rows[i], rows[i + 1 :], form):
+            titles, rows[i], form.header = i, Row(["", *rows[i].cells], rows[i].lines), True
+            break
     top, *body = rows[titles:]
     if form.header is None:
         form.header = _is_header(top, body, form, names, usual)
@@ -80,16 +90,20 @@ def layout_of(text: IO[str], form: Form, expected: Collection[str], usual: bool 
         body.insert(0, top)
         if doubtful := [row for row in rows[:titles] if _may_be_a_row(row, top)]:
             body = _with_first_rows(doubtful[0], rows, body)
-    form.skip_rows = (top if form.header else body[0]).line - 1
+    form.skip_rows = (top if form.header else body[0]).lines[0] - 1
     if not body:
         raise ValueError("it has a header, but no rows")
-    width = len(top.cells) if form.header else mode(len(row.cells) for row in body)
-    if long := next((row for row in body if row.extent > width), None):
-        raise ValueError(too_many_cells(long.line, long.extent, width))
-    width = max(len(row.cells) for row in (top, *body))
-    header = [tidy(name) if form.header else "" for name in _padded(top, width)]
-    columns = [list(column) for column in zip(*(_padded(row, width) for row in body), strict=True)]
-    return Layout(header, columns, top.line + _breaks(top) if form.header else form.skip_rows)
+    usual_length = mode(len(row.cells) for row in body)
+    least = top.extent if form.header else usual_length
+    most = len(top.cells) if form.header else usual_length
+    if long := next((row for row in body if row.extent > most), None):
+        raise wrong_length(long.lines[0], long.extent, most)
+    # The header and the rows may differ in the empty cells at their ends.
+    width = max(least, usual_length, *(row.extent for row in body))
+    header = [*map(tidy, top.cells * form.header), *[""] * width][:width]
+    columns = [*zip_longest(*(row.cells for row in body), fillvalue=""), *[()] * width][:width]
+    lines_above = top.lines[-1] if form.header else form.skip_rows
+    return Layout(header, [not any(cells) for cells in columns], _mark(columns), lines_above)
 
 
 def check_width(n_columns: int) -> None:
@@ -97,13 +111,6 @@ def check_width(n_columns: int) -> None:
         raise ValueError(
             f"it has {n_columns:,} columns, and the limit is {MOST_COLUMNS:,}. Keep fewer"
         )
-
-
-def too_many_cells(line: int, found: int, expected: int) -> str:
-    return (
-        f"line {line} has {found} cells, where others have {expected}. Put quotes around text "
-        "that holds the delimiter, or pass delimiter=CHARACTER"
-    )
 
 
 def _lines(text: IO[str]) -> Iterator[str]:
@@ -114,18 +121,17 @@ def _lines(text: IO[str]) -> Iterator[str]:
 
 
 def _first_rows(text: IO[str], form: Form) -> list[Row]:
-    """Those that are not empty."""
-    skipped, rows, n_cells = form.skip_rows or 0, list[Row](), 0
-    lines = islice(_lines(text), skipped, None)
-    reader = csv.reader(lines, delimiter=form.delimiter or ",", skipinitialspace=True)
-    line = skipped + 1
-    for found in reader:
-        check_width(len(found))
-        if (row := Row([cell.strip(spelling.SPACES) for cell in found], line)).filled:
+    """The first rows that are not empty. Most of them lie below any titles."""
+    skipped, rows, n_cells, n_wide = form.skip_rows or 0, list[Row](), 0, 0
+    for lines, cells in rows_of(
+        islice(_lines(text), skipped, None), str(form.delimiter), skipped + 1
+    ):
+        check_width(len(cells))
+        if (row := Row([cell.strip(spelling.SPACES) for cell in cells], lines)).filled:
             rows.append(row)
-            n_cells += len(found)
-        line = skipped + reader.line_num + 1
-        if n_cells >= SAMPLE_CELLS and len(rows) >= LEAST_SAMPLE_ROWS:
+            n_cells, n_wide = n_cells + len(cells), n_wide + (row.filled > COLUMNS_COMPARED)
+        enough = len(rows) >= LEAST_SAMPLE_ROWS or n_wide > 2 + len(rows) / 2
+        if len(rows) == SAMPLE_ROWS or (n_cells >= SAMPLE_CELLS and enough):
             break
     return rows
 
@@ -137,7 +143,7 @@ def _count_titles(rows: list[Row], names: set[str]) -> int:
     wide = [
         (i, row)
         for i, row in enumerate(rows[:MOST_TITLES])
-        if 2 * row.filled > filled and len(row.cells) >= extent
+        if (2 * row.filled > filled or row.cells == ["", "0"]) and len(row.cells) >= extent
     ]
     named = [i for i, row in wide if _holds(row, names)]
     # A header that is shorter than its rows is a fault to report, and no title.
@@ -148,51 +154,94 @@ def _count_titles(rows: list[Row], names: set[str]) -> int:
 def _holds(row: Row, names: set[str]) -> bool:
     """Names that are numbers could be values too, so they count only if all are there."""
     found = names and names.intersection(map(key, row.cells))
-    return (len(names) > 2 and found == names) or not all(map(spelling.is_value, found))
+    return (len(names) > 2 and found == names) or not all(map(_is_value, found))
+
+
+def _is_value(cell: str) -> bool:
+    return kind_of_cell(cell) in ("number", "date")
+
+
+def _lacks_row_names(top: Row, body: list[Row], form: Form) -> bool:
+    """Whether `top` is a header as R writes one, with no cell above the names of the rows."""
+    n_names = len(top.cells)
+    if not 1 < n_names == top.filled or {row.extent for row in body} != {n_names + 1}:
+        return False
+    if any(map(_is_value, top.cells)) or len({row.cells[0] for row in body}) < len(body):
+        return False
+    # Under a title, it is the next row that has words above values.
+    pairs = zip(body[0].cells, body[-1].cells, strict=False)
+    if any(kind_of_cell(first) == "text" and _is_value(last) for first, last in pairs):
+        return False
+    # Decimal commas with no quotes make a row longer too.
+    cut = [any((a + b).isdigit() for a, b in pairwise(row.cells[1:])) for row in body]
+    if form.delimiter == "," and all(cut) and not any("." in "".join(row.cells) for row in body):
+        return False
+    return any(map(_is_value, body[0].cells)) or form.header is True
 
 
 def _is_header(top: Row, body: list[Row], form: Form, names: set[str], usual: bool | None) -> bool:
-    blanks, counting = set(form.blanks), [str(i) for i in range(len(top.cells))]
-    if _holds(top, names) or (len(top.cells) > 3 and top.cells == counting):  # As pandas writes.
+    blanks, numbers = set(form.blanks), [cell for cell in top.cells if cell.isdecimal()]
+    steps = {int(b[:9]) - int(a[:9]) for a, b in pairwise(numbers)}
+    if _holds(top, names):
         return True
-    like_data = repeats = False
-    for i, first in enumerate(top.cells):
-        below = Counter(row.cells[i] for row in body[:100] if i < len(row.cells))
-        below = Counter({cell: n for cell, n in below.items() if cell not in blanks})
-        if first in blanks or spelling.is_no_number(first):
+    counts = numbers[:1] in (["0"], ["1"]) and steps == {1} and top.cells[-1] == numbers[-1]
+    if counts and numbers[0] == "0" and top.cells in (["", *numbers], numbers * (len(numbers) > 3)):
+        return True  # As pandas names columns.
+    if top.cells == ["", "0"] and body and body[0].cells[0] == "0":
+        return True  # As pandas writes a Series.
+    like_data = repeats = years = False
+    half = COLUMNS_COMPARED // 2
+    for i in sorted({*range(len(top.cells))[:half], *range(len(top.cells))[-half:]}):
+        first, cells = top.cells[i], [row.cells[i : i + 1] for row in body[:ROWS_COMPARED]]
+        below = [cell for (cell,) in filter(None, cells) if cell not in blanks]
+        if first in blanks or (kind := kind_of_cell(first)) == "gap":
             continue
-        if spelling.is_value(first) or first in below:
+        kinds = Counter(map(kind_of_cell, below))
+        values = kinds["number"] + kinds["date"] * (kind == "text")
+        if kind != "number" and first not in below and values > 0.8 * len(below):
+            return True  # A word above numbers or dates, or a date above numbers.
+        if _is_year(first) and below and sum(map(_is_year, below)) <= len(below) / 2:
+            years = True
+        elif kind != "text" or first in below:
             like_data = True
-        elif sum(n for cell, n in below.items() if spelling.is_value(cell)) > 0.8 * below.total():
-            return True  # A word above numbers or dates.
-        repeats |= 2 * len(below) <= below.total() > 0
-    if like_data:
+        repeats |= 2 * len(set(below)) <= len(below) > 0
+    if years and not like_data and len(steps) == 1 and 0 < abs(min(steps)) <= 10:
+        return True
+    labels = (years and not like_data) or (counts and len(top.cells) > len(numbers) > 2)
+    if like_data and not labels:
         return False
-    if usual is None and body and not repeats:
+    if usual is None and body and (labels or not repeats):
         raise ValueError(
-            f"line {top.line} could be a header or a row. Pass header=True or header=False"
+            f"line {top.lines[0]} could be a header or a row. Pass header=True or header=False"
         )
-    return usual is not False
+    return usual is not False and not labels
+
+
+def _is_year(cell: str) -> bool:
+    return len(cell) == 4 and cell.isdecimal() and 1900 <= int(cell) <= 2100
+
+
+def _mark(columns: list[tuple[str, ...]]) -> str | None:
+    """The decimal mark that some columns need, if none needs the other."""
+    needed = set()
+    for cells in columns[:COLUMNS_COMPARED]:
+        marked = [cell for cell in cells[:ROWS_COMPARED] if "." in cell or "," in cell]
+        fits = [spelling.number_readings(cell)[1].keys() for cell in marked]
+        if len(marks := [mark for mark in ".," if all(mark in fit for fit in fits)]) == 1:
+            needed.add(marks[0])
+    return needed.pop() if len(needed) == 1 else None
 
 
 def _may_be_a_row(row: Row, first: Row) -> bool:
     full_length = len(row.cells) == len(first.cells)
-    return row.filled > 1 or (full_length and (row.extent > 1 or spelling.is_value(row.cells[0])))
+    return row.filled > 1 or (full_length and (row.extent > 1 or _is_value(row.cells[0])))
 
 
 def _with_first_rows(first: Row, rows: list[Row], body: list[Row]) -> list[Row]:
     """With no header to end the titles, a row that has empty cells is one of the table's."""
     if len(first.cells) < body[0].extent:
         raise ValueError(
-            f"line {first.line} has {len(first.cells)} cells, where the rows have "
-            f"{body[0].extent}. Complete it, or pass skip_rows={body[0].line - 1}"
+            f"line {first.lines[0]} has {len(first.cells)} cells, where the rows have "
+            f"{body[0].extent}. Complete it, or pass skip_rows={body[0].lines[0] - 1}"
         )
     return rows[rows.index(first) :]
-
-
-def _padded(row: Row, width: int) -> list[str]:
-    return row.cells + [""] * (width - len(row.cells))
-
-
-def _breaks(row: Row) -> int:
-    return sum(cell.count("\n") for cell in row.cells)

@@ -1,22 +1,32 @@
 """From a file to text. Its first bytes say what it is, whatever its name."""
 
-import csv
+# ruff: noqa: RUF001
+
 import gzip
 import io
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from statistics import mean
 from typing import Any, BinaryIO, TypeAlias
 
 import chardet
-
-from xpmlp.extras import extra
 
 Opener: TypeAlias = Callable[[], BinaryIO]
 
 GZIP, PARQUET, WORKBOOKS = b"\x1f\x8b", b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 UNICODE = "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"
-WINDOWS = "cp1252", "cp1250", "cp1251", "cp1253", "cp1255", "cp1256", "cp932", "cp949", "gb18030"
+PAGES = *(f"cp125{i}" for i in range(8)), "cp874", "cp932", "cp949", "gb18030", "big5", "koi8-r"
+CHANCE, CLEAR = 0.012, 0.025
+"""Of chardet's confidence: what one code page may gain on another by chance, and a clear result."""
+SURELY_WESTERN = re.compile(r"(?i)(?:[ -~áéíóúüñ£€]|(?<=[a-z])[àèìòù]\b)*").fullmatch
+"""Spanish and Italian names, which chardet takes for Hungarian or Czech."""
+NOT_WESTERN = re.compile(
+    r"[À-ÖØ-öø-ÿ]{4}|\ufffd|[a-zA-Z][‚ƒ„†‡ˆ‰‹›˜¡-¦¨©¬¯±³¶¸¹¼-¿”ŸŽ][a-z]|\w[ŒŠŽŸ§]"
+    r"|ñ(?![aeiouáéíóú])|[ãš][b-df-hj-np-rt-z]|õ(?!e)|Ã[^\w ]|[a-z]Ý|\bÝ[b-df-hj-np-tv-z]"
+).search
+"""What other code pages look like in Windows-1252, such as Gdañsk for Gdańsk."""
 
 
 def opener(path: Path) -> Opener:
@@ -35,7 +45,7 @@ def opener(path: Path) -> Opener:
     if signature(unzipped := partial(content, unzip=True)) not in (PARQUET, *WORKBOOKS):
         return unzipped
     with unzipped() as file:  # Their readers jump about, which gzip cannot.
-        return _kept(file.read())
+        return kept(file.read())
 
 
 def signature(content: Opener) -> bytes:
@@ -43,53 +53,35 @@ def signature(content: Opener) -> bytes:
         return file.read(4)
 
 
-def encoding_of(content: Opener, legacy: Sequence[str]) -> str:
-    """Judged from the first stretch that is not plain ASCII, wherever in the file that is."""
+def encoding_of(content: Opener, usual: str | None) -> str:
+    """Judged from the words of the first stretch that is not plain ASCII, wherever that is.
+
+    A few words say little, so Western text and a `usual` code page get the benefit of the doubt.
+    """
     with content() as file:
         blocks = iter(lambda: file.read(2**16) + file.readline(2**16), b"")
         block = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
-    if (name := chardet.detect(block, include_encodings=[*UNICODE, *legacy])["encoding"]) is None:
-        raise ValueError("it is not a table. Save it as CSV, Parquet or xlsx")
-    return "utf-8" if name == "ascii" else name.lower()
-
-
-def sheet_as_csv(content: Opener, name: str | None, decimal: str) -> tuple[Opener, str]:
-    """A sheet has titles and numbers typed as text just as a CSV file has, so it is read as one."""
-    calamine = extra("python_calamine", "cli")
-    try:
-        with content() as file:
-            book = calamine.CalamineWorkbook.from_filelike(file)
-        sheet = _choose(book, name, calamine)
-    except calamine.CalamineError as error:
-        raise ValueError(
-            f"it is not a workbook, or is damaged or locked ({error}). Save it again, or unzip it"
-        ) from None
-    text = io.StringIO()
-    rows = sheet.to_python(skip_empty_area=False)
-    csv.writer(text).writerows([_written(cell, decimal) for cell in row] for row in rows)
-    return _kept(text.getvalue().encode()), sheet.name
-
-
-def _choose(book: Any, name: str | None, calamine: Any) -> Any:
-    if name in book.sheet_names:
-        return book.get_sheet_by_name(name, load_merged_cells=False)
+    if b"\0" not in block:
+        words = dict.fromkeys(re.split(rb'[,;"\s]', block))
+        block = b" ".join(word for word in words if not word.isascii())
+    pages = [usual] if usual and not usual.startswith("utf") else PAGES
+    found = chardet.detect_all(
+        block, True, include_encodings=[*UNICODE, *pages], compat_names=False
+    )
+    (name, best), (_, second), *_ = [(x["encoding"], x["confidence"]) for x in found] + [("", 0)]
     if name is None:
-        usual = calamine.SheetTypeEnum.WorkSheet, calamine.SheetVisibleEnum.Visible
-        shown = (
-            about.name for about in book.sheets_metadata if (about.typ, about.visible) == usual
-        )
-        sheets = [book.get_sheet_by_name(title, load_merged_cells=False) for title in shown]
-        # A cover sheet or a page of notes has one column.
-        tables = [s for s in sheets if s.width > 1] or [s for s in sheets if s.width] or sheets[:1]
-        if len(tables) == 1:
-            return tables[0]
-    fault = "several sheets hold tables" if name is None else f"it has no sheet {name!r}"
-    raise ValueError(f"{fault}. Pass sheet=NAME, with one of {book.sheet_names}")
+        raise ValueError("it is not a table. Save it as CSV, Parquet or xlsx")
+    if name in UNICODE or len(pages) == 1:
+        return str(name)
+    text = block.decode("cp1252", "replace").split(" ")
+    sure, odd = (mean(bool(test(word)) for word in text) for test in (SURELY_WESTERN, NOT_WESTERN))
+    near = any(x["encoding"] == "cp1252" and x["confidence"] > best - CHANCE for x in found)
+    if (near or sure > 0.9) and odd < 0.01:
+        return "cp1252"
+    if name != "cp1252" and best > max(CLEAR, 2 * second):
+        return str(name)
+    raise ValueError(f"its code page is not plain, but may be {name}. Pass encoding=NAME")
 
 
-def _written(cell: object, decimal: str) -> object:
-    return repr(cell).removesuffix(".0").replace(".", decimal) if type(cell) is float else cell
-
-
-def _kept(content: bytes) -> Opener:
+def kept(content: bytes) -> Opener:
     return partial(io.BytesIO, content)

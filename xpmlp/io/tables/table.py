@@ -1,6 +1,5 @@
 """A table in a file: its columns by name, read all at once or a chunk at a time."""
 
-import csv
 import difflib
 import gzip
 import re
@@ -10,19 +9,21 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import chain, pairwise
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
 
 from xpmlp.arrays import Array
 from xpmlp.io.atomic import FilePath
-from xpmlp.io.tables import cells, source
-from xpmlp.io.tables.footer import empty_rows, ends_in_sums, footer_of
+from xpmlp.io.tables import source, summaries
+from xpmlp.io.tables.columns import Wanted, kind_of, read_columns
 from xpmlp.io.tables.form import Form, key
-from xpmlp.io.tables.formats import Delimited, Frame, Parquet
+from xpmlp.io.tables.formats import Delimited, Parquet, as_stored, as_text
 
-Wanted: TypeAlias = Sequence[tuple[str, str | None]]
-"""Names of columns, each with the kind that `cells.read` is to make it."""
+Frame: TypeAlias = Any
 
 CELLS_IN_A_CHUNK = 2**20
 
@@ -62,9 +63,10 @@ def read_table(
     """
     form = Form(header, delimiter, decimal, day_first, encoding, skip_rows, sheet, missing)
     table = Table(path, form)
-    as_text = {table.find(column) for column in ([text] if isinstance(text, str) else text)}
-    frame = table.read([(name, "text" if name in as_text else None) for name in table.names])
-    return frame.reset_index(drop=True)
+    texts = {table.find(column) for column in ([text] if isinstance(text, str) else text)}
+    frame = table.read([Wanted(name, "text" if name in texts else None) for name in table.names])
+    frame.index = pd.RangeIndex(len(frame))
+    return frame
 
 
 class Table:
@@ -81,9 +83,7 @@ class Table:
     ) -> None:
         usual = usual or Form()
         self.path, self.form = Path(path), replace(form)
-        for name in "day_first", "missing":
-            if getattr(form, name) is None:
-                setattr(self.form, name, getattr(usual, name))
+        self.form.missing = usual.missing if form.missing is None else form.missing
         with self._faults():
             content = source.opener(self.path)
             self._rows = (
@@ -91,6 +91,7 @@ class Table:
                 if source.signature(content) == source.PARQUET
                 else Delimited(content, self.form, usual, expected)
             )
+        self._given = form.style
         given = self._rows.names
         # Delimiters at the ends of lines, or a margin in a sheet, make columns of nothing.
         used = [i for i, name in enumerate(given) if name or not self._rows.empty[i]]
@@ -135,61 +136,75 @@ class Table:
             cure = f"Use one of: {', '.join(names[:30])}{', ...' * (len(names) > 30)}."
         raise ValueError(f"{self.path} has no column {column!r}. {cure}")
 
-    def read(self, wanted: Wanted) -> Frame:
-        """Its index counts the rows from 0, with gaps where they were empty."""
+    def read(self, wanted: list[Wanted]) -> Frame:
+        """Its index counts the rows from 0, with gaps where they were empty or not data."""
         with self._faults():
-            raw = self._rows.whole(self._as_text(wanted))
-            raw, empty = self._without_footer(raw, raw)
-            if empty.all():
+            if blocks := list(self._rows.blocks()):
+                frame = self._frame(
+                    pa.concat_tables(blocks).combine_chunks(), 0, wanted, summaries.Sums()
+                )
+            if not blocks or not len(frame):
                 raise ValueError("it has no rows")
-            frame = self._typed(raw[~empty] if empty.any() else raw, wanted)
-        if not ends_in_sums(frame):
+        if not summaries.ends_in_sums(frame):
             return frame
         warnings.warn(f"The last row of {self.path} holds sums, and is left out.", stacklevel=3)
         return frame[:-1]
 
-    def chunks(self, wanted: Wanted) -> Iterator[tuple[Frame, Array]]:
-        """As `read`, in bounded memory, except that totals are known only by their label.
+    def chunks(self, wanted: list[Wanted]) -> Iterator[tuple[Frame, range]]:
+        """As `read`, in bounded memory, except that a total must have a label.
 
-        Empty rows stay, and are True in the second array.
+        With each frame come the numbers of all its rows, even those that were left out.
         """
-        rows = max(100, CELLS_IN_A_CHUNK // self.width)
+        size, start, sums = max(100, CELLS_IN_A_CHUNK // self.width), 0, summaries.Sums()
         with self._faults():
-            chunks = self._rows.chunks(self._as_text(wanted), rows)
-            first = None
-            for raw, after in pairwise(chain(chunks, [None])):
-                first = raw if first is None else first
-                # A footer may begin in one chunk and end in the next.
-                if after is None or len(footer_of(after, first)) == (~empty_rows(after)).sum():
-                    raw, empty = self._without_footer(raw, first)
-                else:
-                    empty = empty_rows(raw)
-                yield self._typed(raw, wanted), empty
+            for block in self._rows.blocks():
+                for raw in (block.slice(i, size) for i in range(0, len(block), size)):
+                    yield self._frame(raw, start, wanted, sums), range(start, start + len(raw))
+                    start += len(raw)
 
-    def _as_text(self, wanted: Wanted) -> set[int]:
-        return {self._places[name] for name, kind in wanted if kind not in (None, "number")}
-
-    def _typed(self, raw: Frame, wanted: Wanted) -> Frame:
+    def _frame(self, raw: Any, start: int, wanted: list[Wanted], sums: summaries.Sums) -> Frame:
+        columns = raw.columns
         for place in self._spare:
-            if (row := raw[place].first_valid_index()) is not None:
-                raise ValueError(f"row {row + 1} has more cells than the first rows have")
-        frame = raw[[self._places[name] for name, _ in wanted]]
-        frame.columns = [name for name, _ in wanted]
-        for i, ((_, kind), dtype) in enumerate(zip(wanted, frame.dtypes, strict=True)):
-            stored = cells.kind_of(dtype)
-            if stored == "text" or kind not in (None, stored):
-                kind = kind or (stored if self._rows.typed else None)
-                frame.isetitem(i, cells.read(frame.iloc[:, i], kind, self.form))
-        return frame
+            if (filled := ~summaries.empty_rows([columns[place]])).any():
+                raise ValueError(f"row {start + filled.argmax() + 1} has more cells than the first")
+        kept = ~summaries.empty_rows(columns)
+        sure, labels = summaries.labelled_rows(columns, kept)
+        kept[self._left_out(sure)] = False
+        chosen = [columns[self._places[want.name]] for want in wanted]
+        rows = start + np.flatnonzero(kept)
+        arrays = self._values(
+            chosen if kept.all() else [x.filter(kept) for x in chosen], wanted, rows
+        )
+        frame = pd.DataFrame(dict(enumerate(arrays)), pd.Index(rows), copy=False)
+        frame.columns = [want.name for want in wanted]
+        totals = sums.totals(frame, {start + row: label for row, label in labels.items()})
+        return frame.drop(self._left_out(totals)) if totals else frame
 
-    def _without_footer(self, raw: Frame, above: Frame) -> tuple[Frame, Array]:
-        """With totals and notes emptied; and which rows are empty."""
-        footer = footer_of(raw, above)
-        for text in footer.values():
-            warnings.warn(f"The row {text[:60]!r} of {self.path} is left out.", stacklevel=4)
-        if footer:
-            raw = raw.drop(raw.index[list(footer)]).reindex(raw.index)
-        return raw, empty_rows(raw)
+    def _values(self, columns: list[Any], wanted: list[Wanted], rows: Array) -> list[Any]:
+        found, marks = {}, {"decimal": self.form.decimal} if self.form.decimal else {}
+        for i, want in enumerate(wanted):
+            want.usual, want.style = {**marks, **want.usual}, {**want.style, **self._given}
+            if self._rows.typed:
+                stored = as_stored(columns[i])
+                want.kind = want.kind or kind_of(stored.dtype)
+                if want.kind == kind_of(stored.dtype) != "text":
+                    found[i] = stored.array
+                else:
+                    columns[i] = as_text(columns[i])
+        places = [i for i in range(len(wanted)) if i not in found]
+        blanks = [""] if self._rows.typed and self.form.missing is None else self.form.blanks
+        arrays = read_columns(
+            [columns[i] for i in places], [wanted[i] for i in places], blanks, rows
+        )
+        found |= dict(zip(places, arrays, strict=True))
+        return [found[i] for i in range(len(wanted))]
+
+    def _left_out(self, labels: summaries.Labels) -> list[int]:
+        if labels:
+            first, *others = labels.values()
+            more = f", with {len(others):,} more totals or notes" * bool(others)
+            warnings.warn(f"The row {first[:60]!r} of {self.path} is left out{more}.", stacklevel=5)
+        return list(labels)
 
     @contextmanager
     def _faults(self) -> Iterator[None]:
@@ -203,8 +218,6 @@ class Table:
             if error.errno is not None:
                 raise
             fault = f"it is damaged ({str(error).strip()}). Copy it again"
-        except csv.Error as error:
-            fault = f"a cell is too long, or a quote is never closed ({error})"
         except ValueError as error:
             fault = str(error).rstrip(".")
         else:

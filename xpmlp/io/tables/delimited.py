@@ -1,0 +1,161 @@
+"""Cutting CSV and its kin into cells. Arrow cuts regular blocks of lines, and `csv` the others."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from xpmlp.arrays import Array
+from xpmlp.io.spelling import SPACES, kind_of_cell
+from xpmlp.io.tables.summaries import is_note
+
+BLOCK_BYTES, BLOCK_BYTES_A_COLUMN = 2**22, 2**12
+MOST_LINES_IN_A_CELL = 1000
+QUOTE, NEWLINE = b'"\n'
+
+
+def rows_of(lines: Iterable[str], delimiter: str, line: int) -> Iterator[tuple[range, list[str]]]:
+    """Each row's cells, with the numbers of its lines. The first of `lines` is number `line`."""
+    taken: list[str] = []
+
+    def recorded() -> Iterator[str]:
+        for text in lines:
+            taken.append(text.replace("\t", " ").strip() + "\n" if delimiter == " " else text)
+            yield taken[-1]
+
+    try:
+        for cells in csv.reader(recorded(), delimiter=delimiter, skipinitialspace=True):
+            if len(taken) > 1 or (cells and cells[-1].endswith("\n")):
+                list(csv.reader(taken, delimiter=delimiter, skipinitialspace=True, strict=True))
+                if _are_rows(taken, delimiter, len(cells)):
+                    raise csv.Error
+            yield range(line, line := line + len(taken)), cells
+            taken.clear()
+    except csv.Error:
+        raise ValueError(
+            f"a quote on line {line} is not closed where its cell ends, or the cell has over "
+            f"{csv.field_size_limit():,} characters. Close or remove the quote, or save as Parquet"
+        ) from None
+
+
+def blocks_of(text: IO[str], utf8: str, delimiter: str, width: int, line: int) -> Iterator[Any]:
+    """Arrow tables of text, with null for an empty cell. Encoding `text` as `utf8` gives UTF-8."""
+    rest = (more.encode(utf8).decode() for more in iter(text.readline, ""))
+    while start := text.read(max(BLOCK_BYTES, BLOCK_BYTES_A_COLUMN * width)):
+        block = (start + text.readline()).encode(utf8)
+        if _count(block, QUOTE) % 2:
+            block += "".join(_until_closed(rest)).encode()
+        block += b"\n" * (not block.endswith(b"\n"))
+        end = line + _count(block, NEWLINE)
+        if (table := _by_arrow(block, delimiter, width, end - line)) is None:
+            rows = rows_of(chain(io.StringIO(block.decode("utf-8-sig")), rest), delimiter, line)
+            table, end = _by_csv(rows, width, end)
+        line = end
+        yield table
+
+
+def wrong_length(line: int, found: int, expected: int) -> ValueError:
+    cure = "Put quotes around text that holds the delimiter"
+    if found < expected:
+        cure = "Give every missing value an empty cell, or delete the line"
+    return ValueError(
+        f"line {line} has {found} cell{'s' * (found > 1)}, where others have {expected}. {cure}, "
+        "or pass delimiter=CHARACTER"
+    )
+
+
+def _are_rows(lines: list[str], delimiter: str, width: int) -> bool:
+    """Whether lines that quotes join each have a row's cells, with a column of numbers or dates."""
+    rows = [line.split(delimiter) for line in lines]
+    return all(len(row) == width for row in rows) and any(
+        {kind_of_cell(cell.strip(SPACES)) for cell in column} in ({"number"}, {"date"})
+        for column in zip(*rows, strict=True)
+    )
+
+
+def _until_closed(lines: Iterator[str]) -> Iterator[str]:
+    for line in islice(lines, MOST_LINES_IN_A_CELL):
+        yield line
+        if line.count('"') % 2:
+            return
+
+
+def _count(block: bytes, byte: int) -> int:
+    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == byte)) if byte in block else 0
+
+
+def _places(block: bytes, byte: int) -> Array:
+    return np.flatnonzero(np.frombuffer(block, np.uint8) == byte)
+
+
+def _by_arrow(block: bytes, delimiter: str, width: int, n_lines: int) -> Any:
+    """The block's table, or None if a row has another length or quotes or spaces are astray."""
+    if delimiter == " " and any(x in block for x in (b"\t", b"  ", b" \n", b"\n ")):
+        return None
+    table = _parsed(block, delimiter, width, max(2**20, BLOCK_BYTES_A_COLUMN * width))
+    if QUOTE not in block:
+        return table
+    quotes, data = _places(block, QUOTE), np.frombuffer(block, np.uint8)
+    beside = data.take(quotes[::2] - 1), data.take(quotes[1::2] + 1, mode="clip")
+    edges = ((x == ord(delimiter)) | (x == QUOTE) | (x == NEWLINE) for x in beside)
+    if len(quotes) % 2 or not all(edge.all() for edge in edges):
+        return None
+    if table is not None and len(table) == n_lines:
+        return table
+    # A cell may have several lines, so the block cannot be shared among threads.
+    hides_rows = _hides_rows(block, quotes, delimiter, width)
+    return None if hides_rows else _parsed(block, delimiter, width, len(block) + 1)
+
+
+def _hides_rows(block: bytes, quotes: Array, delimiter: str, width: int) -> bool:
+    """Whether a cell in quotes joins lines that are rows themselves."""
+    ends = _places(block, NEWLINE)
+    whole = np.diff(np.searchsorted(_places(block, ord(delimiter)), ends), prepend=0) == width - 1
+    lasts = np.flatnonzero(np.searchsorted(quotes, ends) % 2 == 0)
+    firsts, starts = np.append(0, lasts[:-1] + 1), np.append(0, ends + 1)
+    likely = (firsts < lasts) & np.logical_and.reduceat(whole, firsts)
+    texts = (block[a:b] for a, b in zip(starts[firsts[likely]], ends[lasts[likely]], strict=True))
+    return any(_are_rows(text.decode().split("\n"), delimiter, width) for text in texts)
+
+
+def _parsed(block: bytes, delimiter: str, width: int, bytes_a_thread: int) -> Any:
+    names = list(map(str, range(width)))
+    with suppress(pa.ArrowInvalid):
+        return pyarrow.csv.read_csv(
+            pa.py_buffer(block),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=bytes_a_thread),
+            pyarrow.csv.ParseOptions(delimiter=delimiter),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.large_string()),
+                check_utf8=not block.isascii(),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+    return None
+
+
+def _by_csv(rows: Iterator[tuple[range, list[str]]], width: int, end: int) -> tuple[Any, int]:
+    """The table of the rows that begin before line `end`, and the number of the next line."""
+    kept, fault = [], None
+    for lines, cells in rows:
+        if len(cells) == width and not fault:
+            kept.append(cells)
+        elif not any(filled := [cell.strip(SPACES) for cell in cells]):
+            kept += [[""] * width] * (len(cells) > 1)
+        elif is_note(filled[0]):  # Only notes may follow it.
+            fault = fault or wrong_length(lines[0], len(cells), width)
+            kept.append([", ".join(filter(None, filled)), *[""] * (width - 1)])
+        else:
+            raise fault or wrong_length(lines[0], len(cells), width)
+        if lines.stop >= end:
+            break
+    columns = list(zip(*kept, strict=True)) or [()] * width
+    arrays = [pa.array([cell or None for cell in column], pa.large_string()) for column in columns]
+    return pa.table(arrays, list(map(str, range(width)))), lines.stop
