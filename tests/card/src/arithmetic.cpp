@@ -135,7 +135,7 @@ enum Link { CARRY_IN = 1, CARRY_OUT = 2, SUBTRACT = 4, LOW_PRODUCT = 8, HIGH_PRO
 
 void with_carry(const Instruction& i, Warp& warp, Mask mask) {
     for_lanes(mask, [&](int lane) {
-        const auto operand = [&](int k) { return widened<u64>(warp[i.operands[k]][lane], i.spare); };
+        auto operand = [&](int k) { return widened<u64>(warp[i.operands[k]][lane], i.spare); };
         u64 &carry = warp[{CARRY}][lane], a = operand(1);
         if (i.variant & LOW_PRODUCT) a = widened<u64>(a * operand(2), i.spare);
         if (i.variant & HIGH_PRODUCT) a = high_half(a, operand(2), i);

@@ -176,7 +176,8 @@ void run_grid(Launch& launch) {
         try {
             run_block(warps);
         } catch (const Fault& fault) {
-            throw Fault(fault.what() + (" in block " + std::to_string(number)) + " of " + kernel.name);
+            const std::string where = " in block " + std::to_string(number) + " of " + kernel.name;
+            throw Fault(fault.what() + where);
         }
     }
 }

@@ -64,7 +64,7 @@ std::optional<int> card_of(const void* pointer) {
 }
 
 void out_of_bounds(u64 address, u64 size, Access access) {
-    std::string what = "out of bounds: a " + verb(access) + " of " + std::to_string(size) + " bytes";
+    auto what = "out of bounds: a " + verb(access) + " of " + std::to_string(size) + " bytes";
     if (auto after = sizes.upper_bound(address); after != sizes.begin()) {
         const auto [start, length] = *--after;
         what += " at byte " + std::to_string(address - start) + " of " + std::to_string(length);

@@ -163,7 +163,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
     cublasLtMatrixLayout_t b, cublasLtMatrixLayout_t, cublasLtMatrixLayout_t d,
     cublasLtMatmulPreference_t preference, int, cublasLtMatmulHeuristicResult_t* choice, int* found
 ) {
-    const Product plan = product(operation, matrix(nullptr, a), matrix(nullptr, b), matrix(nullptr, d));
+    const Product plan = product(operation, matrix({}, a), matrix({}, b), matrix({}, d));
     const bool is_plain =
         setting(operation, CUBLASLT_MATMUL_DESC_SCALE_TYPE) == plan.c.type &&
         setting(operation, CUBLASLT_MATMUL_DESC_EPILOGUE) == CUBLASLT_EPILOGUE_DEFAULT;

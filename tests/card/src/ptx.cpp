@@ -145,6 +145,8 @@ public:
 private:
     // A name stands for a register, or for the constant that is a variable's address.
     using Scope = std::unordered_map<Text, Operand>;
+    // The names that a block in braces declares, and what each stood for outside it.
+    using Hidden = std::vector<std::pair<Text, std::optional<Operand>>>;
     static constexpr Text END = "";  // The label that `ret` goes to.
 
     Module& module;
@@ -155,14 +157,17 @@ private:
     void read_body(Text text, Scope& scope) {
         std::map<Text, u32> labels;
         std::vector<std::pair<u32, Text>> branches;
+        std::vector<Hidden> blocks(1);
         while (!(text = trimmed(text)).empty()) {
+            if (text[0] == '{') blocks.emplace_back();
+            if (text[0] == '}') reveal(blocks.back(), scope), blocks.pop_back();
             if (strchr("{};", text[0])) {
                 text.remove_prefix(1);
                 continue;
             }
             const Text statement = trimmed(take_until(text, ";:"));
-            if (text.starts_with(':')) labels[statement] = kernel.code.size(), text.remove_prefix(1);
-            else if (statement[0] == '.') declare(statement, scope);
+            if (text[0] == ':') labels[statement] = kernel.code.size(), text.remove_prefix(1);
+            else if (statement[0] == '.') declare(statement, scope, blocks.back());
             else if (const auto label = read_instruction(statement, scope))
                 branches.emplace_back(kernel.code.size() - 1, *label);
         }
@@ -170,17 +175,28 @@ private:
         for (auto [place, label] : branches) kernel.code[place].target = labels.at(label);
     }
 
-    void declare(Text statement, Scope& scope) {
-        if (statement.starts_with(".pragma")) return;
+    void declare(Text statement, Scope& scope, Hidden& hidden) {
+        const auto name = [&](Text word, Operand meaning) {
+            if (auto outer = scope.extract(word)) hidden.emplace_back(word, outer.mapped());
+            else hidden.emplace_back(word, std::nullopt);
+            scope[word] = meaning;
+        };
         if (statement.starts_with(".reg")) {
             // A family such as %r<9> is left out: each of its members is made when it is first met.
             for (Text word : split(statement))
-                if (word[0] != '.' && !word.ends_with('>')) scope[word] = {kernel.n_registers++};
-            return;
+                if (word[0] != '.' && !word.ends_with('>')) name(word, {kernel.n_registers++});
+        } else if (!statement.starts_with(".pragma")) {
+            const Variable variable(statement);
+            u32& used = variable.is_shared ? kernel.static_shared_bytes : kernel.thread_bytes;
+            name(variable.name, constant(variable.place(used)));
         }
-        const Variable variable(statement);
-        u32& used = variable.is_shared ? kernel.static_shared_bytes : kernel.thread_bytes;
-        scope[variable.name] = constant(variable.place(used));
+    }
+
+    static void reveal(const Hidden& hidden, Scope& scope) {
+        for (auto [name, outer] : hidden) {
+            if (outer) scope[name] = *outer;
+            else scope.erase(name);
+        }
     }
 
     // Gives the label that it branches to, if any.
@@ -274,10 +290,11 @@ Module* read_module(const char* ptx) {
     auto module = new Module{without_comments(ptx)};
     for (Text text = module->text; !(text = trimmed(text)).empty();) {
         const Text line = text.substr(0, text.find_first_of("\n;"));
+        const size_t keyword = std::min(line.find(".entry"), line.find(".func"));
         if (text[0] == ';') {
             text.remove_prefix(1);
-        } else if (size_t at = std::min(line.find(".entry"), line.find(".func")); at != Text::npos) {
-            text.remove_prefix(text.find_first_of(" (", at));
+        } else if (keyword != Text::npos) {
+            text.remove_prefix(text.find_first_of(" (", keyword));
             take_function(text, *module);
         } else {
             const Variable variable(take_until(text, ";"));
