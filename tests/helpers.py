@@ -9,6 +9,7 @@ from xpmlp import MLP
 from xpmlp.backend import to_numpy
 
 REFERENCE = {"backend": "numpy", "engine": "reference"}
+CUDA = {"backend": "cupy", "engine": "compiled"}
 
 # The last activation, the loss, and the kind of target that `problem` makes for them.
 HEADS = [

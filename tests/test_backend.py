@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from tests.helpers import assert_same_bits, classifier, problem
-from xpmlp import Backend, BackendError, get_backend
+from xpmlp import MLP, Backend, BackendError, get_backend
 from xpmlp.backend import NUMPY, _working_card, library_of, to_numpy
 
 VALUES = np.arange(6.0).reshape(2, 3)
@@ -161,6 +161,32 @@ def test_an_array_that_is_already_in_place_is_not_copied(backend):
     there = backend.asarray(VALUES.copy())
     backend.asarray(there, "float64")[0, 0] = 9.0
     assert to_numpy(there)[0, 0] == 9.0
+
+
+class OldDLPack:
+    """An array of a library whose `__dlpack__` takes only a stream."""
+
+    def __init__(self, array):
+        self._array, self.__dlpack_device__ = array, array.__dlpack_device__
+
+    def __dlpack__(self, stream=None):
+        return self._array.__dlpack__(stream=stream)
+
+
+@pytest.mark.parametrize("library", ["torch", "jax.numpy", "array_api_strict"])
+def test_host_arrays_are_shared_even_if_dlpack_cannot_be_asked_for_a_device(library, monkeypatch):
+    array = pytest.importorskip(library).asarray(VALUES.astype(np.float32))
+    shared, export = np.from_dlpack(array), type(array).__dlpack__
+    monkeypatch.setattr(type(array), "__dlpack__", lambda x, stream=None: export(x, stream=stream))
+
+    assert np.shares_memory(to_numpy(array), shared)
+    net = MLP([3, 1], engine="reference")
+    assert_same_bits([net.predict(array)], [net.predict(shared)])
+
+
+def test_an_array_on_a_card_is_shared_even_if_dlpack_cannot_be_asked_for_a_device(gpu):
+    there = gpu.asarray(VALUES)
+    assert gpu.asarray(OldDLPack(there)).data.ptr == there.data.ptr
 
 
 def test_importing_and_training_load_neither_scikit_learn_nor_cupy(tmp_path):

@@ -16,6 +16,8 @@ import numpy as np
 from xpmlp.arrays import Array, Namespace
 
 DLPACK_CPU, DLPACK_CUDA = 1, 2
+UPLOAD_BYTES = 2**22
+"""The most of an array that is copied on the host at a time, on its way to a GPU."""
 INSTALL_CUPY = (
     'In xpmlp\'s source folder, run `pip install ".[cuda13]"` (or `".[cuda12]"` for a CUDA 12 '
     'driver), or pass backend="numpy".'
@@ -47,7 +49,7 @@ class Backend:
         return _on_card(self.xp.cuda, self.device.id) if self.on_gpu else nullcontext()
 
     def asarray(self, array: Array, dtype: str | None = None) -> Array:
-        """`array` on this backend. It is copied only if it must be."""
+        """`array` on this backend. It is copied only if it must be, and to a GPU in C order."""
         xp = self.xp
         if xp is np:
             return np.asarray(array if type(array) is np.ndarray else to_numpy(array), dtype)
@@ -57,6 +59,8 @@ class Backend:
             elif _card_of(array) is not None and (self.on_gpu or self._is_on_cuda):
                 # The two libraries order their current streams, so nobody waits.
                 array = xp.asarray(xp.from_dlpack(_detached(array)), device=self.device)
+            elif self.on_gpu:
+                return _upload(xp, to_numpy(array), dtype)
             else:
                 array = xp.asarray(to_numpy(array), device=self.device, copy=True)
             return array if dtype is None else xp.astype(array, getattr(xp, dtype), copy=False)
@@ -122,7 +126,35 @@ def to_numpy(array: Array) -> Array:
     if re.search("bfloat16|float8", str(array.dtype)):  # NumPy has neither; float32 holds both.
         xp = compat.array_namespace(array)
         array = xp.astype(array, xp.float32)
-    return np.from_dlpack(_detached(array), device="cpu")
+    if compat.is_torch_array(array):  # Older versions' DLPack cannot be asked for a device.
+        return array.numpy(force=True)
+    return np.from_dlpack(array, device=None if _dlpack_device(array)[0] == DLPACK_CPU else "cpu")
+
+
+def _upload(xp: Namespace, array: Array, dtype: str | None) -> Array:
+    """A host array on the current card, in C order, with no second copy of it on either side."""
+    wanted = np.dtype(dtype or array.dtype).newbyteorder("=")
+    with np.errstate(all="ignore"):  # A cast on the card would not warn either.
+        if array.size * wanted.itemsize <= UPLOAD_BYTES:
+            # CuPy stages this in pinned memory, which it keeps. In return, the host never waits.
+            return xp.asarray(np.asarray(array, wanted, order="C"))
+        result, done = xp.empty(array.size, dtype=wanted), 0
+        pieces: Any = np.nditer(
+            array,
+            ["external_loop", "buffered"],
+            op_dtypes=wanted,
+            order="C",
+            casting="unsafe",
+            buffersize=UPLOAD_BYTES // wanted.itemsize,
+        )
+        for piece in pieces:
+            result[done : done + piece.size].set(piece)
+            done += piece.size
+    # The driver is done with pageable memory when `set` returns, but reads pinned memory later.
+    runtime = xp.cuda.runtime
+    if runtime.pointerGetAttributes(array.ctypes.data).type != runtime.memoryTypeUnregistered:
+        xp.cuda.get_current_stream().synchronize()
+    return result.reshape(array.shape)
 
 
 @contextmanager

@@ -60,7 +60,7 @@ class Product:
         if not found.value:
             raise RuntimeError(
                 f"cuBLASLt cannot multiply {a} by {b} on this card. "
-                "TF32 and bfloat16 need compute capability 8.0: pass precision=None."
+                'Pass precision=None, or else engine="reference".'
             )
 
     def __call__(self, a: int, b: int, c: int, workspace: int, stream: int) -> None:
@@ -89,8 +89,8 @@ product = lru_cache(maxsize=256)(Product)
 def library() -> ctypes.CDLL:
     from cuda.pathfinder import load_nvidia_dynamic_lib
 
-    # The path is unknown if another package loaded the library first. The handle never is.
-    return ctypes.CDLL("cublasLt", handle=load_nvidia_dynamic_lib("cublasLt")._handle_uint)
+    # By its path, which gives the copy that is loaded. Some Pythons ignore CDLL's `handle`.
+    return ctypes.CDLL(load_nvidia_dynamic_lib("cublasLt").abs_path)
 
 
 @cache
