@@ -20,6 +20,7 @@ from xpmlp.training.inspection import Cache, Step
 from xpmlp.training.state import DivergenceError
 
 if TYPE_CHECKING:
+    from xpmlp.engines.check import check_backend
     from xpmlp.estimators import MLPClassifier as MLPClassifier
     from xpmlp.estimators import MLPRegressor as MLPRegressor
     from xpmlp.estimators import TabularClassifier as TabularClassifier
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     from xpmlp.model.pictures import PictureClassifier as PictureClassifier
 
 _LAZY = _MODELS | {"Pictures": "io.pictures", "read_pictures": "io.pictures"}
-_LAZY |= {"read_table": "io.tables"}
+_LAZY |= {"read_table": "io.tables", "check_backend": "engines.check"}
 
 __all__ = [
     "MLP",
@@ -52,6 +53,7 @@ __all__ = [
     "Schedule",
     "Step",
     "activations",
+    "check_backend",
     "check_gradients",
     "get_backend",
     "load",

@@ -6,7 +6,8 @@ from dataclasses import replace
 import pytest
 
 from tests.helpers import assert_same_bits, classifier, problem
-from xpmlp.engines.cpu import build, cache, jit, target
+from xpmlp.engines import disk_cache as cache
+from xpmlp.engines.cpu import build, jit, target
 from xpmlp.engines.cpu.ir import Function
 
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import pytest
 
-from tests.gpu.cases import CASES
 from tests.helpers import assert_same_bits
 from xpmlp.backend import library_of, to_numpy
 from xpmlp.engines.cuda.engine import CudaRun
+from xpmlp.trial import CASES
 
 CASE = CASES["phases"]
 CYCLES = 10**9  # Half a second or so: far longer than a fit that did not wait would take.
@@ -75,7 +75,7 @@ def test_kernels_read_the_callers_own_memory(library, runs):
     x, y = map(library.put, CASE.data())
     CASE.trained((x, y), engine="compiled")
     CASE.model(engine="compiled").predict(x)
-    assert len(runs) == 2
+    assert len(runs) == 3
     for run in runs:
         addresses = [a.data.ptr for a in run._arguments if a.ndim]
         assert library.address(x) in addresses

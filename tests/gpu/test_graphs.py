@@ -1,10 +1,13 @@
 """What the engine assumes of CUDA graphs, cuBLASLt and CuPy's memory pool."""
 
+import ctypes
+
 import pytest
 
-from tests.gpu.cases import CASES, COMPILED
-from tests.helpers import assert_close, assert_same_bits
+from tests.helpers import CUDA, assert_close, assert_same_bits
+from xpmlp.engines.cuda import cublaslt
 from xpmlp.engines.cuda.engine import CudaRun
+from xpmlp.trial import CASES
 
 
 @pytest.mark.parametrize("kind", ["z", "dw", "da"])
@@ -33,7 +36,7 @@ def test_a_captured_product_replays_on_new_operands_and_allocates_nothing(
 
 @pytest.mark.parametrize("kind", ["phases", "library"])
 def test_graphs_replay_after_the_pool_is_emptied_and_refilled(kind, cupy, runs, monkeypatch):
-    expected, replay, litter, replays = CASES[kind].trained(**COMPILED), CudaRun._replay, [], []
+    expected, replay, litter, replays = CASES[kind].trained(**CUDA), CudaRun._replay, [], []
 
     def disturbed(run, *key):
         replays.append(run._graphs.get(key) is not None)
@@ -46,5 +49,14 @@ def test_graphs_replay_after_the_pool_is_emptied_and_refilled(kind, cupy, runs, 
         assert all(array.get().min() == 255 for array in litter)
 
     monkeypatch.setattr(CudaRun, "_replay", disturbed)
-    assert_same_bits(CASES[kind].trained(**COMPILED), expected)
+    assert_same_bits(CASES[kind].trained(**CUDA), expected)
     assert any(replays)
+
+
+def test_cublaslt_opens_on_a_python_that_ignores_a_librarys_handle(monkeypatch):
+    """As 3.13.11 does."""
+    opened = ctypes.CDLL
+    monkeypatch.setattr(
+        ctypes, "CDLL", lambda *given, handle=None, **options: opened(*given, **options)
+    )
+    assert cublaslt.library.__wrapped__().cublasLtGetVersion() >= 120_000

@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.gpu.cases import CASES, COMPILED
-from tests.helpers import REFERENCE, assert_all_close, assert_same_bits
+from tests.helpers import CUDA, REFERENCE, assert_all_close, assert_same_bits
 from xpmlp.compiler.graph import in_order
 from xpmlp.engines.cuda.source import Launch
+from xpmlp.trial import CASES
 
 
 @pytest.fixture(autouse=True)
@@ -31,7 +31,7 @@ def kinds(built) -> set[str]:
 
 @pytest.mark.parametrize("kind", CASES)
 def test_training_matches_the_reference_and_repeats_bit_for_bit(kind, runs):
-    first, second = (CASES[kind].trained(**COMPILED) for _ in range(2))
+    first, second = (CASES[kind].trained(**CUDA) for _ in range(2))
     assert kind in kinds(runs[0]._built)
     assert_all_close(first, CASES[kind].trained(**REFERENCE), 1e-4)
     assert_same_bits(second, first)

@@ -5,11 +5,21 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import xpmlp
-from tests.gpu.cases import CASES, COMPILED
-from tests.helpers import assert_all_close, assert_close, assert_same_bits, classifier, problem
+from tests.helpers import (
+    CUDA,
+    REFERENCE,
+    assert_all_close,
+    assert_close,
+    assert_same_bits,
+    classifier,
+    parameters,
+    problem,
+)
+from xpmlp.trial import CASES
 
 WITHOUT_CUPY = """
 import pickle, sys
@@ -21,11 +31,30 @@ pickle.dump(net.predict(x), sys.stdout.buffer)
 """
 
 
-def test_auto_is_the_reference_engine_and_says_so_once():
-    xpmlp.engines._say_once.cache_clear()
-    with pytest.warns(xpmlp.EngineWarning, match='engine="compiled"') as said:
-        histories = [classifier(backend="cupy").fit(*problem(), epochs=1) for _ in range(2)]
-    assert (len(said), [history.engine for history in histories]) == (1, ["reference"] * 2)
+@pytest.mark.parametrize("card", ["named", "given"])
+def test_auto_is_the_cuda_engine(card, cupy):
+    net = classifier(backend="cupy" if card == "named" else "auto")
+    history = net.fit(*map(cupy.asarray if card == "given" else np.asarray, problem()), epochs=1)
+    assert (history.backend, history.engine) == ("cupy:0", "compiled")
+
+
+def test_optdigits_is_learnt_as_on_numpy(data_folder):
+    train, test = (
+        np.loadtxt(data_folder / "optdigits" / f"optdigits.{part}", int, delimiter=",")
+        for part in ("tra", "tes")
+    )
+    options = {"activations": ["tanh", "softmax"], "input_scale": 1 / 16, "seed": 0}
+    net, expected = (
+        xpmlp.MLP([64, 32, 10], **options, **x) for x in ({"backend": "cupy"}, REFERENCE)
+    )
+    histories = [
+        x.fit(train[:, :-1], train[:, -1], optimizer=xpmlp.Adam(0.01), epochs=10)
+        for x in (net, expected)
+    ]
+
+    assert histories[0].engine == "compiled"
+    assert_all_close(parameters(net), parameters(expected), 1e-4)
+    assert (net.classify(test[:, :-1]) == test[:, -1]).mean() > 0.95
 
 
 def test_a_second_card_is_used_and_does_not_become_the_current_one(cupy, runs):
@@ -33,7 +62,7 @@ def test_a_second_card_is_used_and_does_not_become_the_current_one(cupy, runs):
         pytest.skip("needs two cards")
     on_second = CASES["library"].trained(backend="cupy:1", engine="compiled")
     assert (runs[0]._arena.device.id, cupy.cuda.Device().id) == (1, 0)
-    assert_all_close(on_second, CASES["library"].trained(**COMPILED), 1e-4)
+    assert_all_close(on_second, CASES["library"].trained(**CUDA), 1e-4)
 
 
 @pytest.mark.parametrize("engine", ["reference", "compiled"])

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from tests.gpu.cases import CASES, COMPILED
-from tests.helpers import REFERENCE, assert_all_close, assert_same_bits, relative_error
+from tests.helpers import CUDA, REFERENCE, assert_all_close, assert_same_bits, relative_error
+from xpmlp.trial import CASES
 
 WIDE = CASES["library"]
 ERRORS = {"tf32": (2e-5, 5e-3), "bfloat16": (5e-4, 3e-2)}
@@ -20,13 +20,13 @@ def test_predictions_are_as_rough_as_the_precision_and_no_rougher(precision):
     x, _ = WIDE.data()
     exact = WIDE.model(**REFERENCE, dtype="float64").predict(x)
     least, most = ERRORS[precision]
-    assert relative_error(WIDE.model(**COMPILED).predict(x), exact) < 1e-5
-    rough = WIDE.model(**COMPILED, precision=precision).predict(x)
+    assert relative_error(WIDE.model(**CUDA).predict(x), exact) < 1e-5
+    rough = WIDE.model(**CUDA, precision=precision).predict(x)
     assert least < relative_error(rough, exact) < most
 
 
 def test_training_keeps_float32_weights_near_the_reference_and_repeats(precision):
-    first, second = (WIDE.trained(**COMPILED, precision=precision) for _ in range(2))
+    first, second = (WIDE.trained(**CUDA, precision=precision) for _ in range(2))
     assert {array.dtype.name for array in first} == {"float32"}
     assert_all_close(first, WIDE.trained(**REFERENCE), ERRORS[precision][1])
     assert_same_bits(second, first)
@@ -36,9 +36,16 @@ def test_no_setting_of_the_process_changes(precision, cupy):
     x = cupy.asarray(WIDE.data()[0])
 
     def full_precision():
-        return [x.T @ x, *WIDE.trained(**COMPILED)]
+        return [x.T @ x, *WIDE.trained(**CUDA)]
 
     before, environment = full_precision(), dict(os.environ)
-    WIDE.trained(**COMPILED, precision=precision)
+    WIDE.trained(**CUDA, precision=precision)
     assert dict(os.environ) == environment
     assert_same_bits(full_precision(), before)
+
+
+@pytest.mark.parametrize("asked", ERRORS)
+def test_a_card_without_tensor_cores_stays_in_float32(asked, cupy):
+    if int(cupy.cuda.Device().compute_capability) >= 80:
+        pytest.skip("needs a compute capability below 8.0")
+    assert_same_bits(WIDE.trained(**CUDA, precision=asked), WIDE.trained(**CUDA))

@@ -6,7 +6,7 @@ from importlib.metadata import PackageNotFoundError, version
 
 import numpy as np
 
-from xpmlp import MLP, BackendError, EngineError, get_backend, load
+from xpmlp import MLP, BackendError, EngineError, check_backend, get_backend, load
 from xpmlp.cli.jobs import KINDS, job_for
 from xpmlp.cli.printing import say
 from xpmlp.machine import default_threads, memory_bytes
@@ -64,6 +64,16 @@ def _cards() -> list[str]:
     cards = map(runtime.getDeviceProperties, range(runtime.getDeviceCount()))
     return [
         f"cupy:{i}  CuPy {cupy.__version__}; {card['name'].decode()}, "
-        f"{card['totalGlobalMem'] / 2**30:,.1f} GiB"
+        f"{card['totalGlobalMem'] / 2**30:,.1f} GiB; {_cuda_engine(i)}"
         for i, card in enumerate(cards)
     ]
+
+
+def _cuda_engine(card: int) -> str:
+    try:
+        error = check_backend(f"cupy:{card}")
+    except BackendError as failure:
+        return f"not usable, since {failure.__cause__}"
+    except EngineError as failure:
+        return f"only the reference engine runs, since {failure}"
+    return f"the compiled engine works, and agrees with NumPy to {error:.0e}"

@@ -29,7 +29,7 @@ OLDEST_LLVMLITE = 0, 50
 
 
 class EngineError(RuntimeError):
-    """`engine="compiled"` was asked for, and cannot be had."""
+    """`engine="compiled"` was asked for and cannot be had, or `check_backend` failed."""
 
 
 class EngineWarning(UserWarning):
@@ -70,15 +70,14 @@ class Launcher:
 
     def _compiled(self) -> Engine:
         if self.backend.on_gpu:
-            if self.engine == "auto":
-                raise EngineError(
-                    'the CUDA engine is untested on a GPU, so only engine="compiled" runs it'
-                )
             with signals_held(), forks_held():
                 import cupy
 
+                from xpmlp.engines.check import failure_of
                 from xpmlp.engines.cuda.engine import CudaEngine
 
+            if self.engine == "auto" and (failure := failure_of(self.backend)):
+                raise EngineError(failure)
             return CudaEngine(cupy, self.backend, self.precision)
         if self.backend.xp is not np:
             raise EngineError(f"there is no compiled engine for the {self.backend.name} backend")

@@ -9,8 +9,7 @@ from typing import Any, Protocol
 
 import llvmlite.binding as llvm
 
-from xpmlp.engines import EngineError
-from xpmlp.engines.cpu import cache
+from xpmlp.engines import EngineError, disk_cache
 from xpmlp.engines.cpu.ir import Function
 from xpmlp.engines.cpu.target import Target
 from xpmlp.forks import forks_held
@@ -32,7 +31,7 @@ def addresses(kernels: Iterable[Kernel], target: Target) -> dict[Kernel, int]:
     new = [kernel for kernel in kernels if (kernel, target) not in _addresses]
     sources = {kernel: kernel.write(target).source() for kernel in new}
     keys = {kernel: _key(source, target) for kernel, source in sources.items()}
-    saved = {kernel: cache.load(key) for kernel, key in keys.items()}
+    saved = {kernel: disk_cache.load(key) for kernel, key in keys.items()}
 
     def link(kernel: Kernel, code: bytes) -> None:
         _addresses[kernel, target] = _link(code, f"xpmlp_{keys[kernel]}", target)
@@ -45,10 +44,10 @@ def addresses(kernels: Iterable[Kernel], target: Target) -> dict[Kernel, int]:
         with _llvm_alone():  # For each in turn, so that Ctrl-C does not wait for them all.
             if (kernel, target) not in _addresses:  # Another thread may have got there first.
                 source = sources[kernel].replace("@kernel", f"@xpmlp_{keys[kernel]}")
-                cache.save(keys[kernel], code := machine_code(source, target))
+                disk_cache.save(keys[kernel], code := machine_code(source, target))
                 link(kernel, code)
     if len(found) < len(new):
-        cache.trim()
+        disk_cache.trim()
     return {kernel: _addresses[kernel, target] for kernel in kernels}
 
 

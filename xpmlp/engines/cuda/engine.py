@@ -24,6 +24,8 @@ from xpmlp.engines.signature import arrays_of, dtype_for_kernels, graph_of, outp
 
 OPTIONS = ("--std=c++17",)
 MOST_LAUNCHES_A_GRAPH = 256
+TENSOR_CORES = 80
+"""The compute capability from which there are TF32 and bfloat16. Older cards stay in float32."""
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,10 @@ class CudaEngine:
     def start(self, job: Job) -> "CudaRun":
         cupy = self.cupy
         with self.backend.active():
-            limit = _shared_limit(cupy, cupy.cuda.Device().id)
-            built = build(traced := graph_of(job), job.batch_size, self.precision, limit)
+            card = cupy.cuda.Device()
+            limit = _shared_limit(cupy, card.id)
+            precision = self.precision if int(card.compute_capability) >= TENSOR_CORES else None
+            built = build(traced := graph_of(job), job.batch_size, precision, limit)
             arrays = {name: self.backend.asarray(x) for name, x in traced.arrays.items()}
             return CudaRun(self, job, built, traced.constants, arrays)
 

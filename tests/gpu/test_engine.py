@@ -1,14 +1,13 @@
-"""The CUDA engine, with its own source and launches, on a stand-in for the card.
+"""The CUDA engine under suspicion: in memory that shows any trespass, and in any thread order."""
 
-`test_on_host.py` runs these under AddressSanitizer.
-"""
+from contextlib import nullcontext
+from dataclasses import fields, replace
 
 import numpy as np
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 
-from tests.cuda.host_cublaslt import HostCublasLt
-from tests.cuda.host_cupy import POISON, HostCupy
+from tests import card
 from tests.engines import test_cpu_operations as operations
 from tests.engines.jobs import run
 from tests.engines.test_cpu_networks import Experiment, assert_matches_reference, experiments
@@ -20,53 +19,102 @@ from tests.engines.test_cpu_programs import (  # noqa: F401
     test_two_states_can_swap,
 )
 from tests.engines.test_cpu_sparse import thinned, with_sparse_input
-from tests.helpers import assert_same_bits, classifier, parameters, problem, relative_error
-from tests.tabular.cases import houses, regressor
+from tests.helpers import (
+    CUDA,
+    REFERENCE,
+    assert_same_bits,
+    classifier,
+    parameters,
+    problem,
+    relative_error,
+)
 from tests.training.streams import assert_same_fit, cut, network
 from tests.training.test_session import assert_follows_a_plain_loop
 from xpmlp import MLP, SGD, Adam, RMSprop
 from xpmlp.backend import NUMPY
 from xpmlp.compiler.graph import ELEMENTWISE
 from xpmlp.engines import Launcher
-from xpmlp.engines.cuda import build, cublaslt, engine, layout, methods
+from xpmlp.engines.cuda import build, engine, layout, methods
 from xpmlp.engines.cuda.operations import OPERATIONS
 from xpmlp.engines.interface import Job
 from xpmlp.maths.schedules import StepDecay, WarmUp
 
-GUARD = 256
+GUARD, POISON = 256, 0xFF
 
 
-@pytest.fixture(scope="module", autouse=True)
-def card(tmp_path_factory):
-    """`engine="compiled"` means the CUDA engine, with guard bytes between the arena's buffers."""
-    card = HostCupy(tmp_path_factory.mktemp("cuda"), shared_limit=64 * 2**10)  # As on sm_75.
-    card.library = HostCublasLt(card)
+@pytest.fixture(autouse=True)
+def _guarded(cupy, monkeypatch):
+    """Each array is allocated alone and full of NaN, and guards part the buffers of the arena."""
     aligned, advance = layout.Layout._aligned, engine.CudaRun.advance
 
-    def guarded(run, steps):
-        logs = advance(run, steps)
-        placed = run._built.layout
+    def poisoned(size):
+        memory = cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0)
+        memory.memset_async(POISON, size)
+        return memory
+
+    def checked(run, *arguments, **options):
+        logs, placed, arena = (
+            advance(run, *arguments, **options),
+            run._built.layout,
+            run._arena.get(),
+        )
         buffers = [*placed.named.values(), *placed._buffers.values()]
         for end in {placed.arena_bytes, *(b.offset for b in buffers if b.size and b.offset)}:
-            assert (np.asarray(run._arena[end - GUARD : end]) == POISON).all()
+            assert (arena[end - GUARD : end] == POISON).all()
         return logs
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Launcher, "_compiled", lambda x: engine.CudaEngine(card, NUMPY, x.precision))
-        patch.setattr(Launcher, "function", lambda launcher, job: None)  # Those are the CPU's.
-        patch.setattr(cublaslt, "library", lambda: card.library)
-        patch.setattr(layout.Layout, "_aligned", lambda self, size: aligned(self, size) + GUARD)
-        patch.setattr(engine.CudaRun, "advance", guarded)
-        yield card
+    monkeypatch.setattr(layout.Layout, "_aligned", lambda self, size: aligned(self, size) + GUARD)
+    monkeypatch.setattr(engine.CudaRun, "advance", checked)
+    build.build.cache_clear()
+    usual = cupy.cuda.get_allocator()
+    cupy.cuda.set_allocator(poisoned)  # For every thread, unlike `using_allocator`.
+    yield
+    cupy.cuda.set_allocator(usual)
+    build.build.cache_clear()
+
+
+@pytest.fixture(autouse=True)
+def _host_jobs_on_the_card(gpu, monkeypatch):
+    """The programs that test the CPU engine are started on the host. Compiled, they go here."""
+    compiled = Launcher._compiled
+
+    def chosen(launcher):
+        if launcher.backend.on_gpu:
+            return compiled(launcher)
+        return FromHost(compiled(replace(launcher, backend=gpu)), gpu)
+
+    monkeypatch.setattr(Launcher, "_compiled", chosen)
+
+
+class FromHost:
+    """An engine or a run on a card, whose methods take and give host arrays."""
+
+    def __init__(self, inner, gpu):
+        self._inner, self._gpu = inner, gpu
+
+    def __getattr__(self, name):
+        def method(*arguments):
+            result = getattr(self._inner, name)(*(moved(x, self._gpu) for x in arguments))
+            return FromHost(result, self._gpu) if name == "start" else moved(result, NUMPY)
+
+        return method
+
+
+def moved(value, backend):
+    if isinstance(value, Job):
+        return replace(
+            value, **{x.name: moved(getattr(value, x.name), backend) for x in fields(Job)}
+        )
+    return {k: backend.asarray(x) for k, x in value.items()} if isinstance(value, dict) else value
 
 
 @pytest.fixture
 def builds(monkeypatch):
     """What the engine has built during the test."""
+    monkeypatch.setattr(build.Build, "__repr__", object.__repr__)  # It would take hours to print.
     made = []
     monkeypatch.setattr(engine, "build", lambda *a: made.append(build.build(*a)) or made[-1])
-    yield made
-    build.build.cache_clear()
+    return made
 
 
 def methods_of(built):
@@ -80,20 +128,22 @@ def methods_of(built):
     return found | {"too wide" for node in local if built.layout[node].origin == "arena"}
 
 
-def assert_right_in_either_order(card, experiment):
-    forwards = experiment.outcome(engine="compiled")
-    assert_matches_reference(experiment, forwards)
-    card.backwards = True
-    try:
-        assert_same_bits(experiment.outcome(engine="compiled"), forwards)
-    finally:
-        card.backwards = False
+def assert_right_in_any_order(experiment):
+    outcome = experiment.outcome(**CUDA)
+    assert_matches_reference(experiment, outcome)
+    for order in "forwards", "backwards":
+        with card.in_order(order) if card.is_present() else nullcontext():
+            assert_same_bits(experiment.outcome(**CUDA), outcome)
 
 
-@settings(max_examples=8, phases=[Phase.generate])
+@settings(
+    max_examples=8,
+    phases=[Phase.generate],
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
 @given(experiments())
-def test_any_network_matches_the_reference_whatever_order_threads_run_in(card, experiment):
-    assert_right_in_either_order(card, experiment)
+def test_any_network_matches_the_reference_whatever_order_threads_run_in(experiment):
+    assert_right_in_any_order(experiment)
 
 
 @pytest.mark.parametrize(
@@ -104,40 +154,34 @@ def test_any_network_matches_the_reference_whatever_order_threads_run_in(card, e
         ([5003, 3, 2], 45, None, "float64", {"phases", "in place"}),
         ([9, 6, 3], 4700, 4100, "float64", {"fused in chunks", "fold in chunks", "in place"}),
         ([400, 380, 370, 10], 9, 5, "float64", {"library"}),
-        ([3, 9001, 2], 5, 3, "float64", {"too wide"}),
+        ([3, 13001, 2], 5, 3, "float64", {"too wide"}),
     ],
 )
-def test_each_method_matches_the_reference(
-    card, builds, sizes, n_rows, batch_size, dtype, expected
-):
+def test_each_method_matches_the_reference(builds, sizes, n_rows, batch_size, dtype, expected):
     x, y = problem("labels", n_rows, sizes[0], sizes[-1])
     activations = ["tanh"] * (len(sizes) - 2) + ["softmax"]
     model = {"dtype": dtype, "input_scale": 1 / 255}
     fit = {"optimizer": Adam(eps=0.01), "epochs": 2, "batch_size": batch_size}
     experiment = Experiment(sizes, activations, model, np.abs(40 * x).astype("uint8"), y, fit)
 
-    assert_right_in_either_order(card, experiment)
+    assert_right_in_any_order(experiment)
     assert methods_of(builds[0]) >= expected
 
 
 @pytest.mark.parametrize(
-    ("precision", "kind", "least", "most"),
-    [
-        (None, (68, 0, 0, 0), 0, 1e-5),
-        ("tf32", (77, 0, 0, 0), 1e-5, 2e-3),
-        ("bfloat16", (68, 0, 14, 0), 1e-4, 2e-2),
-    ],
+    ("precision", "least", "most"),
+    [(None, 0, 1e-5), ("tf32", 1e-5, 2e-3), ("bfloat16", 1e-4, 2e-2)],
 )
 def test_precision_is_asked_for_in_each_product_and_weights_stay_float32(
-    card, builds, monkeypatch, precision, kind, least, most
+    request, monkeypatch, precision, least, most
 ):
+    if precision:
+        request.getfixturevalue("tensor_cores")
     monkeypatch.setattr(methods.ChooseMethods, "_is_wide", lambda self, node: True)
-    card.library.kinds.clear()
-    nets = classifier(engine="compiled", precision=precision), classifier(engine="reference")
+    nets = classifier(**CUDA, precision=precision), classifier(**REFERENCE)
     for net in nets:
         net.fit(*problem(), optimizer=SGD(0.5), epochs=3, batch_size=8)
 
-    assert set(card.library.kinds) == {kind}
     assert nets[0].weights[0].dtype == np.float32
     assert least < relative_error(nets[0].weights[0], nets[1].weights[0]) < most
 
@@ -145,7 +189,7 @@ def test_precision_is_asked_for_in_each_product_and_weights_stay_float32(
 @pytest.mark.parametrize("resident", [True, False])
 def test_200_steps_match_the_reference_and_a_resumed_fit_every_bit(builds, monkeypatch, resident):
     monkeypatch.setattr(build, "is_small", lambda *_: resident)
-    whole, resumed = (classifier(engine="compiled", dtype="float64") for _ in range(2))
+    whole, resumed = (classifier(**CUDA, dtype="float64") for _ in range(2))
     reference = classifier(engine="reference", dtype="float64")
     for net, fits in (whole, [50]), (resumed, [1, 20, 29]), (reference, [50]):
         for epochs in fits:
@@ -159,44 +203,46 @@ def test_200_steps_match_the_reference_and_a_resumed_fit_every_bit(builds, monke
 @pytest.mark.parametrize(
     ("sizes", "filled", "dtype"), [([300, 9, 2], 0.05, "float32"), ([1, 1], 0.0, "float64")]
 )
-def test_sparse_products_match_the_reference(card, sizes, filled, dtype):
+def test_sparse_products_match_the_reference(sizes, filled, dtype):
     experiment = thinned(sizes, 45, filled, 20, Adam(eps=0.01), dtype=dtype)
-    assert_right_in_either_order(card, with_sparse_input(experiment))
+    assert_right_in_any_order(with_sparse_input(experiment))
 
 
 @pytest.mark.parametrize("resident", [True, False])
-def test_dropout_smoothing_and_a_schedule_match_the_reference(card, builds, monkeypatch, resident):
+def test_dropout_smoothing_and_a_schedule_match_the_reference(builds, monkeypatch, resident):
     monkeypatch.setattr(build, "is_small", lambda *_: resident)
     model = {"dtype": "float64", "dropout": 0.6, "label_smoothing": 0.1}
     fit = {"optimizer": SGD(0.1, 0.9, weight_decay=0.1), "epochs": 3, "batch_size": 8}
     fit["schedule"] = "one_cycle" if resident else WarmUp(1, StepDecay(1, 0.5))
     experiment = Experiment([5, 7, 3], ["tanh", "softmax"], model, *problem(), fit)
 
-    assert_right_in_either_order(card, experiment)
+    assert_right_in_any_order(experiment)
     assert builds[0].resident == resident
 
 
 @pytest.mark.parametrize(("resident", "normalization"), [(True, "layer"), (False, "batch")])
-def test_more_parts_match_the_reference(card, builds, monkeypatch, resident, normalization):
+def test_more_parts_match_the_reference(builds, monkeypatch, resident, normalization):
     monkeypatch.setattr(build, "is_small", lambda *_: resident)
     model = {"dtype": "float64", "normalization": normalization, "residual": True, "frozen": [2]}
     optimizer = RMSprop(0.01, eps=0.01, clip_norm=0.5, ema=0.9)
     fit = {"optimizer": optimizer, "epochs": 2, "batch_size": 7, "diagnostics": True}
     experiment = Experiment([5, 7, 7, 3], ["tanh", "tanh", "softmax"], model, *problem(), fit)
 
-    assert_right_in_either_order(card, experiment)
+    assert_right_in_any_order(experiment)
     assert builds[0].resident == resident
 
 
 def test_input_gradients_match_the_reference():
-    nets = [classifier(engine=name, dtype="float64") for name in ("compiled", "reference")]
+    nets = [classifier(**where, dtype="float64") for where in (CUDA, REFERENCE)]
     assert relative_error(*(net.input_gradients(problem()[0]) for net in nets)) < 1e-12
 
 
 @pytest.mark.parametrize("resident", [True, False])
-def test_given_orders_weight_sums_and_a_new_rate_follow_a_plain_loop(builds, monkeypatch, resident):
+def test_given_orders_weight_sums_and_a_new_rate_follow_a_plain_loop(
+    gpu, builds, monkeypatch, resident
+):
     monkeypatch.setattr(build, "is_small", lambda *_: resident)
-    assert_follows_a_plain_loop(Launcher(NUMPY, "compiled"))
+    assert_follows_a_plain_loop(Launcher(gpu, "compiled"))
     assert builds[0].resident == resident
 
 
@@ -204,7 +250,7 @@ def test_given_orders_weight_sums_and_a_new_rate_follow_a_plain_loop(builds, mon
 def test_a_run_moves_from_chunk_to_chunk_and_replays_no_stale_graph(builds, monkeypatch, resident):
     monkeypatch.setattr(build, "is_small", lambda *_: resident)
     chunks, options = cut([16, 16, 5], *problem(rows=50)), {"epochs": 2, "batch_size": 4}
-    net, reference = network(engine="compiled"), network()
+    net, reference = network(**CUDA), network()
 
     assert_same_fit(net, net.fit(chunks, **options), reference, reference.fit(chunks, **options))
     assert [built.resident for built in builds] == [resident]
@@ -221,7 +267,7 @@ def test_a_thread_that_takes_several_cells_at_once_takes_each_once(builds):
     assert_same_bits([results["w"], results["r"]], [4 * w + 3, 3 * w])
 
 
-def test_many_steps_go_in_one_graph_on_the_current_stream_with_no_wait_between(card, monkeypatch):
+def test_many_steps_go_in_one_graph_with_no_wait_between(software_card, cupy, monkeypatch):
     def program(values, batch, *, xp):
         total = values["total"] + xp.sum(batch.rows_of(values["x"]))
         return {"total": total, "log": total}
@@ -229,16 +275,16 @@ def test_many_steps_go_in_one_graph_on_the_current_stream_with_no_wait_between(c
     monkeypatch.setattr(build, "is_small", lambda *_: False)
     monkeypatch.setattr(engine, "MOST_LAUNCHES_A_GRAPH", 16)
     job = Job(program, {"x": np.ones((17, 1))}, {"total": np.zeros(())}, 17, 2)
-    with card.cuda.Stream(non_blocking=True):
+    with cupy.cuda.Stream(non_blocking=True):
         started, _ = Launcher(NUMPY, "compiled").start(job)
         started.advance(9)
-        card.events.clear()
-        logs = started.advance(18)
+        with software_card.counting() as few:
+            logs = started.advance(18)
+        with software_card.counting() as many:
+            started.advance(36)
 
-    assert " ".join(card.events).replace("wait", "").split() == ["graph"] * 4
-    assert "graph graph graph graph" in " ".join(card.events)
+    assert (few.graphs, many.graphs, many.launches, many.waits) == (4, 8, 0, few.waits)
     assert logs["log"].tolist() == (17 + np.cumsum([*[2] * 8, 1] * 2)).tolist()
-    assert not any(stream.queue for stream in card.streams)
 
 
 def test_logs_longer_than_their_ring_come_back_whole(monkeypatch):
@@ -252,17 +298,18 @@ def test_logs_longer_than_their_ring_come_back_whole(monkeypatch):
 
 
 def test_a_table_is_learnt_as_on_the_reference():
-    x, y = houses(100)
+    tabular = pytest.importorskip("tests.tabular.cases")
+    x, y = tabular.houses(100)
     found, expected = (
-        regressor(epochs=2, n_threads=1, engine=name).fit(x, y).predict(x)
-        for name in ("compiled", "reference")
+        tabular.regressor(epochs=2, n_threads=1, **where).fit(x, y).predict(x)
+        for where in (CUDA, REFERENCE)
     )
     assert relative_error(found, expected) < 1e-3
 
 
 def test_a_new_constant_needs_no_new_source(builds):
     for rate in 0.01, 0.02:
-        MLP([5, 3], engine="compiled").fit(*problem("reals"), optimizer=SGD(rate), epochs=1)
+        MLP([5, 3], **CUDA).fit(*problem("reals"), optimizer=SGD(rate), epochs=1)
     assert builds[0].source.text == builds[1].source.text
     assert builds[0] is builds[1]
 

@@ -1,4 +1,4 @@
-"""Compiled kernels on disk. The cache only saves time: whatever is wrong with it is a miss."""
+"""Compiled kernels, and the passes of cards, on disk. Whatever is wrong with it is a miss."""
 
 import contextlib
 import hashlib
@@ -12,6 +12,8 @@ import platformdirs
 MOST_BYTES = 32 * 2**20
 SUFFIX = ".xpmlp-kernel"
 FAULTS = OSError, RuntimeError  # The second is for a user with no home.
+# A link could lead anywhere, and opening a pipe could wait for ever. Windows has neither flag.
+WARY = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 
 
 def folder() -> Path:
@@ -23,12 +25,10 @@ def folder() -> Path:
 def load(key: str) -> bytes | None:
     """The code saved under `key`. It will be run, so nobody else may have been able to write it."""
     try:
-        # A link could lead anywhere, and opening a pipe could wait for ever.
-        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-        with open(folder() / f"{key}{SUFFIX}", "rb", opener=lambda p, _: os.open(p, flags)) as file:
+        path = folder() / f"{key}{SUFFIX}"
+        with open(path, "rb", opener=lambda p, flags: os.open(p, flags | WARY)) as file:
             facts = os.fstat(file.fileno())
-            own = facts.st_uid == os.geteuid() and not facts.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-            if not (own and stat.S_ISREG(facts.st_mode)) or facts.st_size > MOST_BYTES:
+            if not (_is_own(facts) and stat.S_ISREG(facts.st_mode)) or facts.st_size > MOST_BYTES:
                 return None
             checksum, code = file.read(hashlib.sha256().digest_size), file.read()
     except FAULTS:
@@ -58,6 +58,13 @@ def trim() -> None:
             total += facts.st_size
             if total > MOST_BYTES:
                 path.unlink(missing_ok=True)
+
+
+def _is_own(facts: os.stat_result) -> bool:
+    """Windows does not say. There the cache holds no code, since the CPU engine does not run."""
+    if not hasattr(os, "geteuid"):
+        return True
+    return facts.st_uid == os.geteuid() and not facts.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
 def _checksum(key: str, code: bytes) -> bytes:

@@ -1,0 +1,60 @@
+"""The networks that `check_backend` trains, in a process of its own: `python -m xpmlp.trial cupy`.
+
+For each it prints, as JSON, how far the compiled engine ends from the NumPy reference.
+"""
+
+import json
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xpmlp.arrays import Array
+from xpmlp.backend import to_numpy
+from xpmlp.maths.optimizers import SGD
+from xpmlp.model import MLP
+
+
+class Case(NamedTuple):
+    sizes: tuple[int, ...]
+    batch_size: int
+
+    def data(self) -> tuple[Array, Array]:
+        """Rows for two whole batches and a short one, and labels that depend on them."""
+        rng = np.random.default_rng(0)
+        x = rng.standard_normal((2 * self.batch_size + 3, self.sizes[0]), np.float32)
+        return x, (x @ rng.standard_normal((self.sizes[0], self.sizes[-1]))).argmax(axis=1)
+
+    def model(self, **options: Any) -> MLP:
+        # At relu's kink, a rounding error would become a different gradient.
+        activations = ["tanh"] * (len(self.sizes) - 2) + ["softmax"]
+        return MLP(self.sizes, activations, seed=0, **options)
+
+    def trained(self, data: tuple[Array, Array] | None = None, **options: Any) -> list[Array]:
+        """The weights, biases and predictions, on the host.
+
+        There are epochs enough to launch directly, to capture a graph, and to replay it.
+        """
+        net, (x, y) = self.model(**options), data or self.data()
+        net.fit(x, y, optimizer=SGD(0.1, momentum=0.9), epochs=4, batch_size=self.batch_size)
+        return [to_numpy(array) for array in (*net.weights, *net.biases, net.predict(x))]
+
+    def error(self, backend: str) -> float:
+        """The largest relative error of any array, in the 2-norm. NaN is the largest of all."""
+        actual = self.trained(backend=backend, engine="compiled")
+        expected = self.trained(backend="numpy", engine="reference")
+        pairs = zip(actual, expected, strict=True)
+        return float(np.max([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs]))
+
+
+CASES = {
+    "resident": Case((13, 21, 3), 11),
+    "phases": Case((57, 100, 33, 5), 70),
+    "chunks": Case((9, 17, 3), 4099),
+    "in_place": Case((4099, 3, 2), 45),
+    "library": Case((392, 400, 5), 440),
+}
+"""Small networks that reach each way in which the CUDA engine launches a step."""
+
+if __name__ == "__main__":
+    print(json.dumps({name: case.error(sys.argv[1]) for name, case in CASES.items()}))
