@@ -314,7 +314,7 @@ def test_it_gives_what_numpy_does_or_is_untraceable(name, case):
 @pytest.mark.parametrize("name", [name for name in CASES if CASES[name] in (unary, binary)])
 def test_an_elementwise_function_follows_numpy_for_every_dtype(name):
     columns, rows = ([filled(shape, dtype, 0) for dtype in DTYPES] for shape in ((ROWS, 1), (12,)))
-    cases = product(columns, [*rows, 3, -1, 0.5]) if CASES[name] is binary else product(columns)
+    cases = product(columns, [*rows, 3, -1, 1.5]) if CASES[name] is binary else product(columns)
     assert "equal" in {outcome(interpreted, call(name), *operands) for operands in cases}
 
 
