@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +15,7 @@ from xpmlp.io.atomic import FilePath
 from xpmlp.io.folders import labelled_pictures, pictures_in, split_of
 from xpmlp.machine import default_threads, memory_bytes
 from xpmlp.maths.settings import count, flag
+from xpmlp.pool import ThreadPool
 
 Size: TypeAlias = int | Sequence[int]
 
@@ -118,7 +118,7 @@ def decode(
             x[i] = np.frombuffer(_pixels(paths[i], size, "L" if grey else "RGB", dark), np.uint8)
 
     # An error or Ctrl-C cancels the shares not begun.
-    with warnings.catch_warnings(), ThreadPoolExecutor(threads) as pool:
+    with warnings.catch_warnings(), ThreadPool(threads) as pool:
         warnings.filterwarnings("ignore", category=UserWarning, module="PIL.TiffImage")  # Of EXIF.
         list(pool.map(fill, (range(len(x))[i : i + 16] for i in range(0, len(x), 16))))
     if dark:

@@ -7,7 +7,6 @@ long one. Any that is not plainly of one kind is read alone, by `read_cells`.
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,6 +22,7 @@ from xpmlp.io.spelling import AMOUNT, CODE, DATE, GAP
 from xpmlp.io.tables.numbers import any_numbers, bare_numbers
 from xpmlp.io.tables.strings import Arrow, joined, matches, tidied, without_point
 from xpmlp.machine import default_threads
+from xpmlp.pool import ThreadPool
 
 CELLS_AT_ONCE, SAMPLE_ROWS = 2**18, 16
 UNIT = r"[-+]?[0-9][0-9.,]*( ?[^0-9.,]{1,6})"
@@ -78,7 +78,7 @@ def read_columns(
                 alone = values is None
                 found[i] = _read_alone(columns[i], wanted[i], absent, rows) if alone else values
 
-    with ThreadPoolExecutor(default_threads()) as pool:
+    with ThreadPool(default_threads()) as pool:
         list(pool.map(read, (range(len(found))[i : i + step] for i in range(0, len(found), step))))
     return found
 
