@@ -4,7 +4,6 @@ import numpy as np
 
 X = np.random.default_rng(0).normal(size=(21, 24))
 TABLE = np.random.default_rng(1).normal(size=(256, 2)).astype("float32")
-LENGTHS = 3, 37, 300
 
 
 def flat(xp, *arrays):

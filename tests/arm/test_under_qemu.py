@@ -9,6 +9,7 @@ from hypothesis import Phase, given, settings
 
 import xpmlp
 from tests.arm.targets import LINUX, MACOS, as_seen_on
+from tests.engines import test_array_code as code
 from tests.engines import test_cpu_operations as operations
 from tests.engines.jobs import apply
 from tests.engines.test_cpu_networks import Experiment, assert_matches_reference, experiments
@@ -70,6 +71,9 @@ def kinds_of_kernel():
 def test_every_kind_of_kernel_matches_the_reference(cpu):
     check_a_spread_of_networks("float32")
     check_a_spread_of_networks("float64")
+    for name in code.BY_ROWS:
+        code.test_array_code_gives_what_numpy_does(name)
+    code.test_a_table_trains_and_ids_out_of_range_add_to_no_row(300, 2, 19, "int32")
 
     assert {type(kernel) for kernel, on in jit._addresses if on == cpu} == kinds_of_kernel()
 

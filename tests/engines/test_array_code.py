@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 
-from tests.array_code import BY_ROWS, LENGTHS, X
+from tests.array_code import BY_ROWS, X
 from tests.engines.jobs import apply, run
 from tests.helpers import assert_same_bits
 from xpmlp import segment_sum
 
 pytestmark = pytest.mark.usefixtures("cpu", "guarded")
+TABLES = [(5, 1, 1, "int64"), (11, 37, 2, "int16"), (300, 2, 19, "int32"), (5000, 16, 1, "int64")]
 
 
 def assert_as_numpy(function, *matrices):
@@ -17,6 +18,7 @@ def assert_as_numpy(function, *matrices):
     np.testing.assert_allclose(actual, expected, tolerance, tolerance, strict=True)
 
 
+@pytest.mark.usefixtures("eager_threads")
 @pytest.mark.parametrize("name", BY_ROWS)
 def test_array_code_gives_what_numpy_does(name):
     assert_as_numpy(BY_ROWS[name], X.astype("float64" if len(name) % 3 == 0 else "float32"))
@@ -35,7 +37,7 @@ def test_reductions_of_any_dtype_run_over_the_batch():
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("length", LENGTHS)
+@pytest.mark.parametrize("length", [3, 37, 300])
 def test_the_kth_largest_is_exact_among_ties_infinities_and_nan(length, dtype):
     rng = np.random.default_rng(length)
     x = rng.normal(size=(8, length)).astype(dtype)
@@ -57,17 +59,15 @@ def embedding(values, batch, *, xp):
     return {"table": table - gradient / 64, "size": xp.sum(table * table)}
 
 
-@pytest.mark.parametrize(
-    ("n_rows", "width", "n_ids", "dtype"),
-    [(5, 1, 1, "int64"), (11, 37, 2, "int16"), (300, 2, 19, "int32"), (5000, 16, 1, "int64")],
-)
-def test_a_table_trains_as_on_numpy_and_ids_out_of_range_add_to_no_row(n_rows, width, n_ids, dtype):
+@pytest.mark.usefixtures("eager_threads")
+@pytest.mark.parametrize(("n_rows", "width", "n_ids", "dtype"), TABLES)
+def test_a_table_trains_and_ids_out_of_range_add_to_no_row(n_rows, width, n_ids, dtype):
     rng, limits = np.random.default_rng(0), np.iinfo(dtype)
     ids = rng.integers(-2, n_rows + 2, (45, n_ids)).astype(dtype)
     ids[:3, 0] = limits.min, limits.max, n_rows
     state = {"table": rng.normal(size=(n_rows, width)).astype("float32")}
     actual, expected = (
-        run(embedding, {"ids": ids}, state, engine=engine, batch_size=20)
+        run(embedding, {"ids": ids}, state, engine=engine, batch_size=20, n_threads=3)
         for engine in ("compiled", "reference")
     )
     for name in expected:

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 
 from tests import card
+from tests.engines import test_array_code as code
 from tests.engines import test_cpu_operations as operations
 from tests.engines.jobs import run
 from tests.engines.test_cpu_networks import Experiment, assert_matches_reference, experiments
@@ -337,3 +338,26 @@ def test_every_operation_gives_what_numpys_does():
     for name, value in expected.items():
         tolerance = 1e-6 if name in [*smooth, "pow"] else 0
         np.testing.assert_allclose(actual[name], value, rtol=tolerance, err_msg=name, strict=True)
+
+
+@pytest.fixture(params=["resident", "phases"])
+def _either_way(request, monkeypatch):
+    monkeypatch.setattr(build, "is_small", lambda *_: request.param == "resident")
+
+
+@pytest.mark.usefixtures("_either_way")
+@pytest.mark.parametrize(
+    ("check", "arguments"),
+    [
+        *((code.test_array_code_gives_what_numpy_does, [name]) for name in code.BY_ROWS),
+        (code.test_reductions_of_any_dtype_run_over_the_batch, []),
+        (code.test_the_kth_largest_is_exact_among_ties_infinities_and_nan, [300, "float32"]),
+        (code.test_the_kth_largest_is_exact_among_ties_infinities_and_nan, [3, "float64"]),
+        *((code.test_a_table_trains_and_ids_out_of_range_add_to_no_row, x) for x in code.TABLES),
+        (code.test_a_segment_sum_has_numpys_bits_on_any_number_of_threads, []),
+        (code.test_an_index_out_of_range_stays_within_its_array, []),
+        (code.test_state_can_be_rearranged_in_place, []),
+    ],
+)
+def test_array_code_runs_as_on_the_cpu(check, arguments):
+    check(*arguments)
