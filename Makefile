@@ -5,7 +5,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 # For ci/gpu: what a machine that has CuPy, PyTorch, JAX and pytest is still likely to lack.
-WHEELS ?= array-api-compat array-api-strict platformdirs tqdm
+WHEELS ?= array-api-compat array-api-strict execnet platformdirs pytest-xdist tqdm
 
 CUPY_VENV ?= $(VENV)-cupy
 CUPY_TESTS = -m pytest -m gpu --require-gpu -q $(ARGS)

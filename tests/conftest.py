@@ -32,12 +32,6 @@ def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, not skip, without a GPU")
 
 
-def pytest_ignore_collect(collection_path):
-    """Helpers have no doctests, and importing one to look may need a package that is missing."""
-    is_helper = collection_path.suffix == ".py" and not collection_path.name.startswith("test_")
-    return is_helper or None
-
-
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
