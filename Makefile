@@ -7,16 +7,21 @@ BIN := $(VENV)/bin
 # For ci/gpu: what a machine that has CuPy, PyTorch, JAX and pytest is still likely to lack.
 WHEELS ?= array-api-compat array-api-strict execnet platformdirs pytest-xdist tqdm
 
+# `ARGS=-n0` runs the tests in one process.
+WORKERS := --numprocesses auto --maxprocesses 8 --dist worksteal
 CUPY_VENV ?= $(VENV)-cupy
 CUPY_TESTS = -m pytest -m gpu --require-gpu -q $(ARGS)
 
-.PHONY: demo test test-cupy test-sm75 test-sm90 lint bench docs peers nvrtc wheels
+.PHONY: demo test test-slow test-cupy test-sm75 test-sm90 lint bench docs peers nvrtc wheels
 
 demo: $(VENV)/examples.installed
 	$(BIN)/python examples/digits.py
 
 test: $(VENV)/test.installed
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest $(WORKERS) -m "not slow and not gpu" $(ARGS)
+
+test-slow: $(VENV)/test.installed
+	$(BIN)/python -m pytest $(WORKERS) -m "slow and not gpu" $(ARGS)
 
 test-cupy: $(CUPY_VENV)/installed
 	if $(CUPY_VENV)/bin/python -m tests.card --has-gpu; then $(CUPY_VENV)/bin/python $(CUPY_TESTS); \

@@ -1,6 +1,7 @@
 """Fixtures that run a test on every backend."""
 
 import os
+import re
 import signal
 from functools import partial
 from pathlib import Path
@@ -21,6 +22,14 @@ PLACES = [
     "cupy-compiled",
 ]
 
+SLOW = [
+    "tests/arm/",
+    "tests/cuda/",
+    "tests/engines/test_cpu_networks.py",
+    r"tests/engines/.*\b(avx512|sse)\b",
+]
+"""Patterns for the start of a test's id."""
+
 # JAX is only a check here. On a GPU it would take most of the memory from CuPy.
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
@@ -39,6 +48,8 @@ def pytest_collection_modifyitems(items):
         places = [str(chosen.get(name)) for name in ("backend", "where", "elsewhere")]
         if "gpu" in item.fixturenames or any(place.startswith("cupy") for place in places):
             item.add_marker(pytest.mark.gpu)
+        if re.match("|".join(SLOW), item.nodeid):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session", autouse=True)

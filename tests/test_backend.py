@@ -3,7 +3,6 @@
 import pickle
 import subprocess
 import sys
-from types import ModuleType, SimpleNamespace
 
 import array_api_strict
 import numpy as np
@@ -16,22 +15,6 @@ from xpmlp.backend import NUMPY, _working_card, library_of, to_numpy
 VALUES = np.arange(6.0).reshape(2, 3)
 
 
-class Card:
-    """Like CuPy's `Device`: a context that compares by its number and cannot be hashed."""
-
-    def __init__(self, number=None):
-        self.id = number or 0
-
-    def __eq__(self, other):
-        return self.id == other.id
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *error):
-        return None
-
-
 def raising(error):
     def call(*arguments, **options):
         raise error
@@ -40,15 +23,10 @@ def raising(error):
 
 
 @pytest.fixture
-def cupy(monkeypatch):
-    """A stand-in for CuPy with two cards, for tests to break."""
-    module = ModuleType("cupy")
-    module.cuda = SimpleNamespace(Device=Card, runtime=SimpleNamespace(getDeviceCount=lambda: 2))
-    module.ndarray, module.asarray, module.ones = type("ndarray", (), {}), np.asarray, np.ones
-    monkeypatch.setitem(sys.modules, "cupy", module)
+def cupy(gpu):
+    """CuPy, with no card yet known to work, for tests to break."""
     _working_card.cache_clear()
-    yield module
-    _working_card.cache_clear()
+    return sys.modules["cupy"]
 
 
 @pytest.mark.parametrize("choice", ["auto", "numpy", np, NUMPY])
@@ -113,8 +91,9 @@ def test_missing_cupy_is_an_error_that_says_how_to_install_it(monkeypatch):
         classifier()
 
 
-def test_cupy_without_a_driver_fails_by_name_and_does_not_trouble_auto(cupy):
-    cupy.cuda.runtime.getDeviceCount = raising(RuntimeError("cudaErrorInsufficientDriver"))
+def test_cupy_without_a_driver_fails_by_name_and_does_not_trouble_auto(cupy, monkeypatch):
+    no_driver = raising(RuntimeError("cudaErrorInsufficientDriver"))
+    monkeypatch.setattr(cupy.cuda.runtime, "getDeviceCount", no_driver)
 
     for choice in ("cupy", "cupy:0", cupy):
         with pytest.raises(BackendError, match=r"cudaErrorInsufficientDriver.*nvidia-smi"):
@@ -123,16 +102,16 @@ def test_cupy_without_a_driver_fails_by_name_and_does_not_trouble_auto(cupy):
 
 
 @pytest.mark.parametrize("error", [ImportError("libcublas.so"), RuntimeError("libnvrtc.so")])
-def test_cupy_without_its_libraries_fails_when_it_is_chosen(error, cupy):
-    cupy.ones = raising(error)
+def test_cupy_without_its_libraries_fails_when_it_is_chosen(error, cupy, monkeypatch):
+    monkeypatch.setattr(cupy, "ones", raising(error))
     with pytest.raises(BackendError, match=f"{error}.*pip install"):
         get_backend("cupy")
 
 
-@pytest.mark.usefixtures("cupy")
-def test_a_card_that_does_not_exist_is_named():
-    with pytest.raises(ValueError, match='backend="cupy:2" names no card: there are 2'):
-        get_backend("cupy:2")
+def test_a_card_that_does_not_exist_is_named(cupy):
+    n = cupy.cuda.runtime.getDeviceCount()
+    with pytest.raises(ValueError, match=f'backend="cupy:{n}" names no card: there are {n}'):
+        get_backend(f"cupy:{n}")
 
 
 def test_a_card_can_be_chosen_by_number(gpu):
@@ -140,8 +119,8 @@ def test_a_card_can_be_chosen_by_number(gpu):
     assert gpu.on_gpu
 
 
-def test_backends_on_cards_can_key_a_dictionary():
-    assert len({Backend("cupy", np, Card(number)) for number in (0, 0, 1)}) == 2
+def test_backends_on_cards_can_key_a_dictionary(cupy):
+    assert len({Backend("cupy", np, cupy.cuda.Device(number)) for number in (0, 0, 1)}) == 2
 
 
 def test_a_backend_can_be_pickled(backend):

@@ -2,9 +2,7 @@
 
 import re
 import sys
-from contextlib import nullcontext
 from pathlib import Path
-from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
@@ -22,7 +20,7 @@ from tests.helpers import (
 )
 from tests.training.streams import EVERYTHING, assert_same_fit, mapped, network
 from xpmlp import MLP, SGD, Adam
-from xpmlp.backend import NUMPY, Backend
+from xpmlp.backend import NUMPY
 from xpmlp.training.large import windows
 from xpmlp.training.large.sources import Whole
 
@@ -166,45 +164,30 @@ def test_the_pages_of_a_file_are_let_go(monkeypatch, tmp_path):
     assert resident_kib() > 30_000
 
 
-class Card:
-    """What `windows` asks of CuPy. Copies happen only when their stream is waited for."""
-
-    def __init__(self, free):
-        self.pinned, self.queue, self.cuda = [], [], type("Cuda", (), {})()
-        self.cuda.Device, self.cuda.Stream = lambda card: nullcontext(), lambda non_blocking: self
-        self.cuda.runtime = SimpleNamespace(memGetInfo=lambda: (free, 10 * free))
-        self.cuda.alloc_pinned_memory = self._pin
-        self.get_default_memory_pool = lambda: SimpleNamespace(free_bytes=lambda: 0)
-        self.backend = Backend("cupy:0", self, SimpleNamespace(id=0))
-
-    def _pin(self, size):
-        self.pinned.append(np.empty(size, np.uint8))
-        return self.pinned[-1].data
-
-    def empty(self, shape, dtype):
-        values = np.full(shape, np.nan, dtype)
-        return SimpleNamespace(values=values, set=lambda x, on: on.queue.append((values, x)))
-
-    def synchronize(self):
-        while self.queue:
-            np.copyto(*self.queue.pop())
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        pass
+@pytest.fixture
+def small_gpu(gpu, small_windows, monkeypatch):
+    """One that says it has room for `X` and no more."""
+    monkeypatch.setattr(gpu.xp.cuda.runtime, "memGetInfo", lambda: (X.nbytes, 10 * X.nbytes))
+    monkeypatch.setattr(gpu.xp, "get_default_memory_pool", gpu.xp.cuda.MemoryPool)
+    return gpu
 
 
-@pytest.mark.usefixtures("small_windows")
-def test_host_data_that_a_gpu_cannot_hold_goes_through_two_pinned_buffers():
-    card = Card(free=X.nbytes)
-    assert windows.is_too_large(X, card.backend)
-    assert not windows.is_too_large(X, Card(free=2 * X.nbytes).backend)
+def test_host_data_that_a_gpu_cannot_hold_goes_through_two_pinned_buffers(small_gpu):
+    assert windows.is_too_large(X, small_gpu)
+    assert not windows.is_too_large(X[:60], small_gpu)
 
-    uploaded = []
-    for window in Whole(network()._network, card.backend, [X]).windows():
-        assert any(np.shares_memory(window["x"], pinned) for pinned in card.pinned)
-        uploaded.append(windows.upload(window["x"], card.backend))
-    assert len(uploaded) > len(card.pinned) == 2
-    assert (np.vstack([array.values for array in uploaded]) == X).all()
+    runtime, addresses, uploaded = small_gpu.xp.cuda.runtime, set(), []
+    for window in Whole(network()._network, small_gpu, [X]).windows():
+        addresses.add(address := window["x"].ctypes.data)
+        assert runtime.pointerGetAttributes(address).type == runtime.memoryTypeHost
+        uploaded.append(windows.upload(window["x"], small_gpu).get())
+    assert len(uploaded) > len(addresses) == 2
+    assert (np.vstack(uploaded) == X).all()
+
+
+@pytest.mark.parametrize("engine", ["reference", "compiled"])
+def test_such_data_trains_as_it_does_whole(engine, small_gpu):
+    """Windows go on a stream of their own, so the software card also looks for races here."""
+    net, whole = network(backend=small_gpu, engine=engine), network()
+    options = IN_TURN | {"validation_data": (X, Y)}
+    assert_same_fit(net, net.fit(X, Y, **options), whole, whole.fit(X, Y, **options))
