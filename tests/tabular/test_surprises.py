@@ -127,6 +127,11 @@ def test_other_units_and_lost_values_get_a_warning(change, what):
         check(X[["area", "rooms", "town", "sold"]], NEW.assign(**change))
 
 
+def test_one_row_with_a_new_level_gets_no_warning(recwarn):
+    check(X[["town"]], NEW[:1].assign(town="Oban"))
+    assert not recwarn
+
+
 def test_the_dates_that_follow_training_get_no_warning(recwarn):
     check(X[["sold"]], NEW.assign(sold=NEW.sold + pd.DateOffset(years=2)))
     assert not recwarn
