@@ -104,6 +104,15 @@ def test_a_model_of_format_1_keeps_the_order_of_its_file(train, command, refused
     assert "--day-first" in refused("predict m new.csv")
 
 
+def test_a_sheets_decimal_comma_is_not_expected_of_other_files(train, command):
+    frame = pd.DataFrame({"n": ["1,25", "1250"] * 30, "label": ["few", "many"] * 30})
+    train(
+        frame, save=lambda frame, path: frame.to_excel(Path(path), index=False, engine="openpyxl")
+    )
+    Path("new.csv").write_text("n\n1.250\n")
+    assert written(command("predict m new.csv")).prediction.tolist() == ["few"]
+
+
 def test_swapped_columns_get_one_note_for_all_the_chunks(train, command, homes, monkeypatch):
     train(homes[["zone", "kind", "price"]])
     monkeypatch.setattr(table, "CELLS_IN_A_CHUNK", 1)

@@ -250,6 +250,9 @@ def test_a_number_may_stand_for_a_missing_one(read):
     ("text", "names"),
     [
         (",0,1,2\n0,.5,.1,.2\n1,.3,.4,.6\n", ["column 0", "0", "1", "2"]),
+        ("0,1\n.5,.1\n.3,.4\n", ["0", "1"]),
+        ('"a","b"\n"1",5,6\n"2",7,8\n', ["column 0", "a", "b"]),
+        ("a\tb\n1\t2.5\t4\n2\t3\t\n", ["column 0", "a", "b"]),
         (",0\n0,.5\n1,.3\n", ["column 0", "0"]),
         ("country,2019,2020\nPeru,1.5,2\nChad,3,4\n", ["country", "2019", "2020"]),
         (
@@ -353,8 +356,8 @@ def test_a_header_of_one_row_takes_no_data_into_its_merged_cell(read):
 
 
 def test_a_sheets_number_keeps_its_value_beside_a_decimal_comma(read):
-    frame = read(sheet([["n", "x"], [1, 1.234], [2, "2,5"], [3, 0.5]]))
-    assert frame.x.tolist() == [1.234, 2.5, 0.5]
+    frame = read(sheet([["n", "x", "y"], ["1.250", 1.234, 1.234], [2, "2,5", 2], [3, 0.5, 3]]))
+    assert frame.to_dict("list") == {"n": [1250, 2, 3], "x": [1.234, 2.5, 0.5], "y": [1.234, 2, 3]}
 
 
 def test_parquet_has_missing_values_of_its_own(read):

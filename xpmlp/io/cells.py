@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -67,6 +67,18 @@ def read_cells(cells: Sequence[str], kind: str, usual: Style, given: Style) -> t
     return values, style
 
 
+def decimal_mark(columns: Iterable[Iterable[str]]) -> str | None:
+    """The decimal mark that some of the columns need, if none needs the other."""
+    needed = set()
+    for cells in columns:
+        marks = {".", ","}
+        for cell in cells:
+            if marks and ("." in cell or "," in cell) and not spelling.is_gap(cell):
+                marks &= spelling.number_readings(cell)[1].keys()
+        needed |= marks if len(marks) == 1 else set()
+    return needed.pop() if len(needed) == 1 else None
+
+
 def _likeliest(found: list[dict[str, float]]) -> list[str]:
     fits = Counter(way for readings in found for way in readings)
     return [way for way, count in fits.items() if count == max(fits.values())]
@@ -91,7 +103,8 @@ def _doubt(cell: str, kind: str, ways: list[str]) -> Unclear:
 
 
 def _check_one_currency(amounts: list[str]) -> None:
-    examples = {sign[0]: cell for cell in amounts if (sign := _currency(cell))}
+    decorated = (cell for cell in amounts if cell.strip("-0123456789.,"))
+    examples = {sign[0]: cell for cell in decorated if (sign := _currency(cell))}
     if len(examples) > 1:
         first, other, *_ = examples.values()
         cure = "Convert them to one currency, or pass text=COLUMN"

@@ -56,6 +56,8 @@ _NAMED = "%Y %m", "%m %Y", "%b %Y", "%B %Y", "%d %b %Y", "%d %B %Y", "%b %d %Y",
 _CLOCK = re.compile(r"([0-9]{1,2}):([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]+)?))?(?i:\s?([ap])m)?")
 _ZONE = re.compile(r"(.*?) ?(?:UTC|GMT|Z)?(?:([-+])([0-9]{1,2}):?([0-9]{2})?)?")
 _amount, _date = re.compile(AMOUNT).fullmatch, re.compile(DATE).fullmatch
+_fraction = re.compile(r"-?[0-9]+\.(?:[0-9]{1,2}|[0-9]{4,})").fullmatch
+"""The commonest number that no other mark fits."""
 _iso = re.compile("[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ]|$)").match
 is_code, is_gap = re.compile(CODE).fullmatch, re.compile(GAP).fullmatch
 is_bound = re.compile("[<>≤≥]").match
@@ -75,6 +77,8 @@ def number_readings(cell: str) -> Readings:
     >>> number_readings("($1,250)")
     ('decimal', {'.': -1250.0, ',': -1.25})
     """
+    if _fraction(cell):
+        return "decimal", {".": float(cell)}
     if not (match := _amount(cell if cell.isascii() else unicodedata.normalize("NFKC", cell))):
         return "decimal", {}
     bound, before, prefix, opening, digits, closing, suffix, after = match.groups()

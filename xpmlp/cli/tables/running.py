@@ -76,8 +76,9 @@ def _as_in_training(column: Any, name: str, notes: dict[str, Any], table: Table)
     form = notes.get("form", {})
     kind = notes.get("kinds", {}).get(column.name, KINDS.get(column.kind, "text"))
     usual = dict(column.style if column.seen else _orders_of_format_1(form.get("day_first")))
-    if table.form.sheet or table.form.decimal != form.get("decimal", table.form.decimal):
-        usual.pop("decimal", None)  # Another program wrote this file.
+    mark = table.form.decimal
+    if table.form.sheet or form.get("sheet") or mark != form.get("decimal", mark):
+        usual.pop("decimal", None)  # The two files need not have the same mark.
     return Wanted(name, kind, set(column.levels if column.has_levels else ()), usual)
 
 

@@ -17,7 +17,7 @@ from xpmlp.io.tables.summaries import is_note
 
 BLOCK_BYTES, BLOCK_BYTES_A_COLUMN = 2**22, 2**12
 MOST_LINES_IN_A_CELL = 1000
-QUOTE, NEWLINE = b'"\n'
+QUOTE, NEWLINE, RETURN = b'"\n\r'
 
 
 def rows_of(lines: Iterable[str], delimiter: str, line: int) -> Iterator[tuple[range, list[str]]]:
@@ -44,18 +44,21 @@ def rows_of(lines: Iterable[str], delimiter: str, line: int) -> Iterator[tuple[r
         ) from None
 
 
-def blocks_of(text: IO[str], utf8: str, delimiter: str, width: int, line: int) -> Iterator[Any]:
-    """Arrow tables of text, with null for an empty cell. Encoding `text` as `utf8` gives UTF-8."""
-    rest = (more.encode(utf8).decode() for more in iter(text.readline, ""))
-    while start := text.read(max(BLOCK_BYTES, BLOCK_BYTES_A_COLUMN * width)):
-        block = (start + text.readline()).encode(utf8)
-        if _count(block, QUOTE) % 2:
-            block += "".join(_until_closed(rest)).encode()
+def blocks_of(file: IO[Any], delimiter: str, width: int, line: int) -> Iterator[Any]:
+    """Arrow tables of text, with null for an empty cell. `file` gives text, or UTF-8."""
+    rest = map(_utf8, iter(lambda: file.readline() or None, None))
+    while start := file.read(max(BLOCK_BYTES, BLOCK_BYTES_A_COLUMN * width)):
+        block = _utf8(start + file.readline())
+        if len(quotes := _places(block, QUOTE)) % 2:
+            block += b"".join(_until_closed(rest))
+            quotes = _places(block, QUOTE)
         block += b"\n" * (not block.endswith(b"\n"))
-        end = line + _count(block, NEWLINE)
-        if (table := _by_arrow(block, delimiter, width, end - line)) is None:
-            rows = rows_of(chain(io.StringIO(block.decode("utf-8-sig")), rest), delimiter, line)
-            table, end = _by_csv(rows, width, end)
+        end = line + int(np.count_nonzero(np.frombuffer(block, np.uint8) == NEWLINE))
+        if (table := _by_arrow(block, quotes, delimiter, width, end - line)) is None:
+            lines = (
+                text.decode().removeprefix("\ufeff") for text in chain(io.BytesIO(block), rest)
+            )
+            table, end = _by_csv(rows_of(lines, delimiter, line), width, end)
         line = end
         yield table
 
@@ -79,31 +82,31 @@ def _are_rows(lines: list[str], delimiter: str, width: int) -> bool:
     )
 
 
-def _until_closed(lines: Iterator[str]) -> Iterator[str]:
+def _utf8(text: str | bytes) -> bytes:
+    return text.encode() if isinstance(text, str) else text
+
+
+def _until_closed(lines: Iterator[bytes]) -> Iterator[bytes]:
     for line in islice(lines, MOST_LINES_IN_A_CELL):
         yield line
-        if line.count('"') % 2:
+        if line.count(QUOTE) % 2:
             return
 
 
-def _count(block: bytes, byte: int) -> int:
-    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == byte)) if byte in block else 0
-
-
 def _places(block: bytes, byte: int) -> Array:
-    return np.flatnonzero(np.frombuffer(block, np.uint8) == byte)
+    return np.flatnonzero(byte in block and np.frombuffer(block, np.uint8) == byte)
 
 
-def _by_arrow(block: bytes, delimiter: str, width: int, n_lines: int) -> Any:
+def _by_arrow(block: bytes, quotes: Array, delimiter: str, width: int, n_lines: int) -> Any:
     """The block's table, or None if a row has another length or quotes or spaces are astray."""
-    if delimiter == " " and any(x in block for x in (b"\t", b"  ", b" \n", b"\n ")):
+    if delimiter == " " and any(x in block for x in (b"\t", b"  ", b" \n", b" \r", b"\n ")):
         return None
     table = _parsed(block, delimiter, width, max(2**20, BLOCK_BYTES_A_COLUMN * width))
-    if QUOTE not in block:
+    if not len(quotes):
         return table
-    quotes, data = _places(block, QUOTE), np.frombuffer(block, np.uint8)
+    data = np.frombuffer(block, np.uint8)
     beside = data.take(quotes[::2] - 1), data.take(quotes[1::2] + 1, mode="clip")
-    edges = ((x == ord(delimiter)) | (x == QUOTE) | (x == NEWLINE) for x in beside)
+    edges = ((x == ord(delimiter)) | (x == QUOTE) | (x == NEWLINE) | (x == RETURN) for x in beside)
     if len(quotes) % 2 or not all(edge.all() for edge in edges):
         return None
     if table is not None and len(table) == n_lines:

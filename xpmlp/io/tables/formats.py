@@ -1,6 +1,7 @@
 """A file's rows, as blocks of Arrow columns."""
 
 import io
+import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -9,6 +10,8 @@ import pyarrow.parquet as pq
 
 from xpmlp.io.tables import delimited, layout, sheets, source
 from xpmlp.io.tables.form import DELIMITERS, Form, tidy
+
+LONE_CR = re.compile(rb"\r[^\n]")
 
 
 class Delimited:
@@ -22,9 +25,9 @@ class Delimited:
         self._form = form
         if source.signature(content) in source.WORKBOOKS:
             with content() as file:
-                csv, form.sheet = sheets.sheet_as_csv(file, form.sheet, form.decimal)
+                csv, form.sheet, form.decimal = sheets.sheet_as_csv(file, form.sheet, form.decimal)
             content = source.kept(csv)
-            form.delimiter, form.encoding, form.decimal = ",", "utf-8", form.decimal or "."
+            form.delimiter, form.encoding = ",", "utf-8"
         else:
             form.sheet = None
         self._content = content
@@ -38,7 +41,7 @@ class Delimited:
         form.decimal = (
             form.decimal
             or found.decimal
-            or (usual.decimal if usual.delimiter == form.delimiter else None)
+            or (usual.decimal if usual.delimiter == form.delimiter and not usual.sheet else None)
             or ("." if form.delimiter == "," else None)
         )
 
@@ -54,15 +57,14 @@ class Delimited:
         return ", ".join(part for part in parts if part)
 
     def blocks(self) -> Iterator[Any]:
-        form = self._form
-        # Latin-1 passes bytes through as they are, which spares decoding what is UTF-8 already.
-        is_utf8 = form.encoding in ("utf-8", "utf-8-sig")
-        encoding, utf8 = ("latin-1", "latin-1") if is_utf8 else (form.encoding, "utf-8")
-        with io.TextIOWrapper(self._content(), encoding) as text:
+        form, width = self._form, len(self.names)
+        with self._content() as file:
+            # Most files can go to Arrow as they are, but not those whose lines end in a lone CR.
+            ready = form.encoding in ("utf-8", "utf-8-sig") and not LONE_CR.search(file.read(2**16))
+        with self._content() if ready else io.TextIOWrapper(self._content(), form.encoding) as file:
             for _ in range(self._lines_above):
-                text.readline()
-            width, line = len(self.names), self._lines_above + 1
-            yield from delimited.blocks_of(text, utf8, str(form.delimiter), width, line)
+                file.readline()
+            yield from delimited.blocks_of(file, str(form.delimiter), width, self._lines_above + 1)
 
 
 class Parquet:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from itertools import islice, pairwise, zip_longest
+from itertools import islice, pairwise, tee, zip_longest
 from statistics import median_high, mode
 from typing import IO
 
@@ -11,6 +11,7 @@ from clevercsv.consistency import ConsistencyDetector
 from clevercsv.dialect import SimpleDialect
 
 from xpmlp.io import spelling
+from xpmlp.io.cells import decimal_mark
 from xpmlp.io.spelling import kind_of_cell
 from xpmlp.io.tables.delimited import rows_of, wrong_length
 from xpmlp.io.tables.form import MOST_COLUMNS, Form, key, tidy
@@ -26,6 +27,8 @@ class Row:
     """Stripped of spaces."""
     lines: range
     """Numbered from 1."""
+    quoted: bool = False
+    """Whether its first cell is in quotes."""
 
     @property
     def filled(self) -> int:
@@ -103,7 +106,8 @@ def layout_of(text: IO[str], form: Form, expected: Collection[str], usual: bool 
     header = [*map(tidy, top.cells * form.header), *[""] * width][:width]
     columns = [*zip_longest(*(row.cells for row in body), fillvalue=""), *[()] * width][:width]
     lines_above = top.lines[-1] if form.header else form.skip_rows
-    return Layout(header, [not any(cells) for cells in columns], _mark(columns), lines_above)
+    mark = decimal_mark(cells[:ROWS_COMPARED] for cells in columns[:COLUMNS_COMPARED])
+    return Layout(header, [not any(cells) for cells in columns], mark, lines_above)
 
 
 def check_width(n_columns: int) -> None:
@@ -122,16 +126,17 @@ def _lines(text: IO[str]) -> Iterator[str]:
 
 def _first_rows(text: IO[str], form: Form) -> list[Row]:
     """The first rows that are not empty. Most of them lie below any titles."""
-    skipped, rows, n_cells, n_wide = form.skip_rows or 0, list[Row](), 0, 0
-    for lines, cells in rows_of(
-        islice(_lines(text), skipped, None), str(form.delimiter), skipped + 1
-    ):
+    skipped, rows, n_cells, n_wide, sparse = form.skip_rows or 0, list[Row](), 0, 0, True
+    texts, again = tee(islice(_lines(text), skipped, None))
+    for lines, cells in rows_of(texts, str(form.delimiter), skipped + 1):
         check_width(len(cells))
-        if (row := Row([cell.strip(spelling.SPACES) for cell in cells], lines)).filled:
+        quoted = "".join(islice(again, len(lines))).startswith('"')
+        if (row := Row([cell.strip(spelling.SPACES) for cell in cells], lines, quoted)).filled:
             rows.append(row)
             n_cells, n_wide = n_cells + len(cells), n_wide + (row.filled > COLUMNS_COMPARED)
+            sparse &= not row.cells[-1]  # An empty last column may yet be filled.
         enough = len(rows) >= LEAST_SAMPLE_ROWS or n_wide > 2 + len(rows) / 2
-        if len(rows) == SAMPLE_ROWS or (n_cells >= SAMPLE_CELLS and enough):
+        if (len(rows) >= SAMPLE_ROWS and not sparse) or (n_cells >= SAMPLE_CELLS and enough):
             break
     return rows
 
@@ -164,7 +169,9 @@ def _is_value(cell: str) -> bool:
 def _lacks_row_names(top: Row, body: list[Row], form: Form) -> bool:
     """Whether `top` is a header as R writes one, with no cell above the names of the rows."""
     n_names = len(top.cells)
-    if not 1 < n_names == top.filled or {row.extent for row in body} != {n_names + 1}:
+    if not 1 < n_names == top.filled or {len(row.cells) for row in body} != {n_names + 1}:
+        return False
+    if not any(row.cells[-1] for row in body):  # The rows end in a delimiter.
         return False
     if any(map(_is_value, top.cells)) or len({row.cells[0] for row in body}) < len(body):
         return False
@@ -173,9 +180,9 @@ def _lacks_row_names(top: Row, body: list[Row], form: Form) -> bool:
     if any(kind_of_cell(first) == "text" and _is_value(last) for first, last in pairs):
         return False
     # Decimal commas with no quotes make a row longer too.
-    cut = [any((a + b).isdigit() for a, b in pairwise(row.cells[1:])) for row in body]
-    if form.delimiter == "," and all(cut) and not any("." in "".join(row.cells) for row in body):
-        return False
+    cut = all(any((a + b).isdigit() for a, b in pairwise(row.cells[1:])) for row in body)
+    if form.delimiter == "," and cut and not any("." in "".join(row.cells) for row in body):
+        return all(row.quoted for row in body)
     return any(map(_is_value, body[0].cells)) or form.header is True
 
 
@@ -185,7 +192,8 @@ def _is_header(top: Row, body: list[Row], form: Form, names: set[str], usual: bo
     if _holds(top, names):
         return True
     counts = numbers[:1] in (["0"], ["1"]) and steps == {1} and top.cells[-1] == numbers[-1]
-    if counts and numbers[0] == "0" and top.cells in (["", *numbers], numbers * (len(numbers) > 3)):
+    telling = len(numbers) > 3 or all("." in cell for row in body[:1] for cell in row.cells)
+    if counts and numbers[0] == "0" and top.cells in (["", *numbers], numbers * telling):
         return True  # As pandas names columns.
     if top.cells == ["", "0"] and body and body[0].cells[0] == "0":
         return True  # As pandas writes a Series.
@@ -219,17 +227,6 @@ def _is_header(top: Row, body: list[Row], form: Form, names: set[str], usual: bo
 
 def _is_year(cell: str) -> bool:
     return len(cell) == 4 and cell.isdecimal() and 1900 <= int(cell) <= 2100
-
-
-def _mark(columns: list[tuple[str, ...]]) -> str | None:
-    """The decimal mark that some columns need, if none needs the other."""
-    needed = set()
-    for cells in columns[:COLUMNS_COMPARED]:
-        marked = [cell for cell in cells[:ROWS_COMPARED] if "." in cell or "," in cell]
-        fits = [spelling.number_readings(cell)[1].keys() for cell in marked]
-        if len(marks := [mark for mark in ".," if all(mark in fit for fit in fits)]) == 1:
-            needed.add(marks[0])
-    return needed.pop() if len(needed) == 1 else None
 
 
 def _may_be_a_row(row: Row, first: Row) -> bool:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from xpmlp.arrays import Array
 from xpmlp.io.cells import Unclear, read_cells
 from xpmlp.io.spelling import CODE, GAP, number_readings
-from xpmlp.io.tables.strings import Arrow, byte_at, holds, matches, tidied
+from xpmlp.io.tables.strings import Arrow, byte_at, holds, is_short, matches, tidied
 
 
 def bare_numbers(cells: Arrow, mark: str | None, blanks: Sequence[str]) -> tuple[Array, Array]:
@@ -22,11 +22,8 @@ def bare_numbers(cells: Arrow, mark: str | None, blanks: Sequence[str]) -> tuple
             first = byte_at(cells := tidied(cells, blanks), 0)
         with suppress(pa.ArrowInvalid):
             values = _floats(cells, mark)
-            if (padded := first == ord("0")).any():
-                padded &= byte_at(cells, 1) >= ord("0")
-                padded &= (
-                    pc.binary_length(cells).fill_null(0).to_numpy() > 1 if padded.any() else False
-                )
+            padded = (first == ord("0")) & (byte_at(cells, 1) >= ord("0"))
+            padded &= padded.any() and ~is_short(cells, 1)
             return values, matches(cells, CODE, padded | (values >= 1e15) | (values <= -1e15))
     return any_numbers(cells, mark, blanks)
 

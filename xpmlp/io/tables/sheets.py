@@ -5,14 +5,15 @@ import io
 from typing import Any, BinaryIO, TypeAlias
 
 from xpmlp.extras import extra
-from xpmlp.io.spelling import SPACES, number_readings
+from xpmlp.io.cells import decimal_mark
+from xpmlp.io.spelling import SPACES, kind_of_cell
 
 Merges: TypeAlias = list[tuple[range, range]]
 """The rows and the columns of each merged cell."""
 
 
-def sheet_as_csv(file: BinaryIO, name: str | None, decimal: str | None) -> tuple[bytes, str]:
-    """The text in UTF-8, and the sheet's name."""
+def sheet_as_csv(file: BinaryIO, name: str | None, decimal: str | None) -> tuple[bytes, str, str]:
+    """The text in UTF-8, the sheet's name, and its decimal mark."""
     calamine = extra("python_calamine", "cli")
     try:
         book = calamine.CalamineWorkbook.from_filelike(file)
@@ -26,10 +27,14 @@ def sheet_as_csv(file: BinaryIO, name: str | None, decimal: str | None) -> tuple
         tall, wide = range(len(rows)), range(len(rows[0]))
         merges = [(tall[a : c + 1], wide[b : d + 1]) for (a, b), (c, d) in ranges]
         _unmerge(rows, [merge for merge in merges if all(merge)])
-    text = io.StringIO()
-    columns = (_written(column, decimal) for column in zip(*rows, strict=True))
-    csv.writer(text).writerows(zip(*columns, strict=True))
-    return text.getvalue().encode(), sheet.name
+    # Numbers are written with the mark of those that were typed as text beside them.
+    columns = list(zip(*rows, strict=True))
+    typed = [[x.strip(SPACES) for x in cells if isinstance(x, str)] for cells in columns]
+    typed = [[cell for cell in cells if kind_of_cell(cell) == "number"] for cells in typed]
+    usual, text = decimal or decimal_mark(typed) or ".", io.StringIO()
+    marks = (decimal or decimal_mark([cells]) or usual for cells in typed)
+    csv.writer(text).writerows(zip(*map(_written, columns, marks), strict=True))
+    return text.getvalue().encode(), sheet.name, usual
 
 
 def _choose(book: Any, name: str | None, calamine: Any) -> tuple[Any, list[Any]]:
@@ -82,10 +87,7 @@ def _heads(upper: list[Any], lower: list[Any], row: int, merges: Merges) -> bool
     )
 
 
-def _written(column: tuple[Any, ...], decimal: str | None) -> list[Any]:
-    """A column's numbers get the decimal mark of those that were typed into it as text."""
-    typed = (number_readings(x.strip(SPACES))[1] for x in column if isinstance(x, str))
-    mark = decimal or ("," if any(readings.keys() == {","} for readings in typed) else ".")
+def _written(column: tuple[Any, ...], mark: str) -> list[Any]:
     return [_plain(cell).replace(".", mark) if type(cell) is float else cell for cell in column]
 
 

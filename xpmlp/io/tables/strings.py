@@ -1,7 +1,8 @@
 """Arrow arrays of text. A look at a byte or two of each cell spares most of them any more work."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,21 +22,27 @@ LOOSE_MARKS = b"\xcc", b"\xcd", b"\xe1\x85", b"\xe3\x82\x99", b"\xe3\x82\x9a"
 def joined(columns: Sequence[Arrow]) -> Arrow:
     """Chunked columns of `large_string`, end to end in one array."""
     chunks = [chunk for column in columns for chunk in column.chunks]
-    return (
-        chunks[0]
-        if len(chunks) == 1 and not chunks[0].offset
-        else pa.concat_arrays(chunks or [pa.array([], pa.large_string())])
-    )
+    if len(chunks) == 1 and not chunks[0].offset:
+        return chunks[0]
+    return pa.concat_arrays(chunks or [pa.array([], pa.large_string())])
+
+
+def is_short(cells: Arrow, most_bytes: int) -> Array:
+    short = _by_pieces(cells, lambda starts, ends: ends - starts <= most_bytes)
+    return short | cells.is_null().to_numpy(zero_copy_only=False) if cells.null_count else short
 
 
 def byte_at(cells: Arrow, place: int) -> Array:
     """One byte of each cell, from the end if `place` is negative. Of a shorter cell, any byte."""
-    _, offsets, data = cells.buffers()
-    edges = np.frombuffer(offsets, np.int64)[cells.offset + (place < 0) :][: len(cells)]
-    if not data or len(data) <= place:
-        return np.zeros(len(cells), np.uint8)
-    shifted = np.frombuffer(data, np.uint8)[max(place, 0) :]
-    return shifted.take(edges + place if place < 0 else edges, mode="clip")
+    take = partial(np.frombuffer(cells.buffers()[2] or b"\0", np.uint8).take, mode="clip")
+    return _by_pieces(cells, lambda starts, ends: take((ends if place < 0 else starts) + place))
+
+
+def _by_pieces(cells: Arrow, function: Callable[[Array, Array], Array]) -> Array:
+    """A function of where the cells start and end, for as many at a time as fit the cache."""
+    edges = np.frombuffer(cells.buffers()[1], np.int64)[cells.offset :][: len(cells) + 1]
+    pieces = (edges[i : i + 2**15 + 1] for i in range(0, len(cells) or 1, 2**15))
+    return np.concat([function(piece[:-1], piece[1:]) for piece in pieces])
 
 
 def holds(cells: Arrow, *parts: bytes) -> bool:
@@ -50,15 +57,17 @@ def matches(cells: Arrow, pattern: str, among: Array = None) -> Array:
     """Which cells fit the pattern. Only those `among` are tried."""
     found = np.ones(len(cells), bool) if among is None else among.copy()
     if found.any():
-        fits = pc.match_substring_regex(cells.filter(found), f"^(?:{pattern})$")
+        fits = pc.match_substring_regex(cells.take(np.flatnonzero(found)), f"^(?:{pattern})$")
         found[found] = fits.fill_null(False).to_numpy(zero_copy_only=False)
     return found
 
 
 def trimmed(cells: Arrow) -> Arrow:
-    first, last = byte_at(cells, 0), byte_at(cells, -1)
-    spaced = (first <= 32) | (last <= 32) | (first >= 128) | (last >= 128)
-    return pc.utf8_trim(cells, SPACES) if spaced.any() else cells
+    for end in 0, -1:
+        found = byte_at(cells, end).tobytes()
+        if any(space.encode()[end] in found for space in SPACES):
+            return pc.utf8_trim(cells, SPACES)
+    return cells
 
 
 def tidied(cells: Arrow, blanks: Sequence[str]) -> Arrow:
@@ -68,7 +77,7 @@ def tidied(cells: Arrow, blanks: Sequence[str]) -> Arrow:
         composed = [cell and unicodedata.normalize("NFC", cell) for cell in cells.to_pylist()]
         cells = pa.array(composed, cells.type)
     special = BOOLEANS | dict.fromkeys(blanks)
-    if (pc.min(pc.binary_length(cells)).as_py() or 0) > max(len(x.encode()) for x in special):
+    if not is_short(cells, max(len(x.encode()) for x in special)).any():
         return cells
     places = pc.index_in(cells, pa.array(special.keys(), cells.type))
     if places.null_count == len(cells):

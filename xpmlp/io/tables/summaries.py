@@ -6,11 +6,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from xpmlp.arrays import Array
 from xpmlp.io.spelling import kind_of_cell
-from xpmlp.io.tables.strings import Arrow, byte_at, joined, matches, trimmed
+from xpmlp.io.tables.strings import Arrow, byte_at, is_short, joined, matches, trimmed
 
 Labels: TypeAlias = dict[int, str]
 """The text that marks a row, by the row's number."""
@@ -28,7 +27,7 @@ def empty_rows(columns: list[Arrow]) -> Array:
     for column in columns:
         cells = column if empty.all() else column.filter(empty)
         if cells.type == pa.large_string():
-            blank = pc.binary_length(trimmed(joined([cells]))).fill_null(0).to_numpy() == 0
+            blank = is_short(trimmed(joined([cells])), 0)
         else:
             blank = cells.is_null(nan_is_null=True).to_numpy()
         empty[empty] = blank

@@ -50,12 +50,12 @@ def read_table(
         header: Whether the first row holds names. If not, they are "column 0" and so on.
         delimiter: One character, "tab" or "space".
         decimal: "." or ",", for numbers such as 1,234 that could be read either way.
-        day_first: Whether 01/02/2024 is in February.
+        day_first: Whether 01/02/2024 is in February. By default each column decides.
         encoding: Such as "utf-8" or "cp1252".
         skip_rows: The number of lines above the table.
         sheet: The name of a workbook's sheet.
         missing: What stands for a missing value, besides an empty cell. By default "?", "NA",
-            "N/A", "NaN", "NULL" and the like.
+            "N/A", "NaN", "NULL" and the like, except in Parquet.
         text: Columns to keep as text, by name or position.
 
     Raises:
@@ -139,11 +139,10 @@ class Table:
     def read(self, wanted: list[Wanted]) -> Frame:
         """Its index counts the rows from 0, with gaps where they were empty or not data."""
         with self._faults():
-            if blocks := list(self._rows.blocks()):
-                frame = self._frame(
-                    pa.concat_tables(blocks).combine_chunks(), 0, wanted, summaries.Sums()
-                )
-            if not blocks or not len(frame):
+            if not (raw := list(self._rows.blocks())):
+                raise ValueError("it has no rows")
+            raw = pa.concat_tables(raw).combine_chunks()  # This lets go of the blocks.
+            if not len(frame := self._frame(raw, 0, wanted, summaries.Sums())):
                 raise ValueError("it has no rows")
         if not summaries.ends_in_sums(frame):
             return frame
