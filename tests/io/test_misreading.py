@@ -59,6 +59,7 @@ def test_western_text_is_read_right(word, n_rows, read):
     ("encoding", "words"),
     [
         ("cp1250", "Łódź Gdańsk"),
+        ("cp1252", "Forlì Cantù Mosè Nicolò Niccolò Noè Giosuè Gesù Lanròdi"),
         ("cp1250", "Gdańsk"),
         ("cp1250", "Győr Pécs"),
         ("cp1254", "İzmir Muğla"),

@@ -78,7 +78,7 @@ def encoding_of(content: Opener, usual: str | None) -> str:
     near = any(x["encoding"] == "cp1252" and x["confidence"] > best - CHANCE for x in found)
     if (near or sure > 0.9) and odd < 0.01:
         return "cp1252"
-    if name != "cp1252" and best > max(CLEAR, 2 * second):
+    if name != "cp1252" and best > max(CLEAR, 2 * second) and (odd or sure < 0.7):
         return str(name)
     raise ValueError(f"its code page is not plain, but may be {name}. Pass encoding=NAME")
 
