@@ -26,6 +26,8 @@ SLOW = [
     "tests/arm/",
     "tests/cuda/",
     "tests/engines/test_cpu_networks.py",
+    "tests/training/test_ranks.py",
+    "tests/test_(benchmark_agreement|cluster_examples|examples|package|platforms|process).py",
     r"tests/engines/.*\b(avx512|sse)\b",
 ]
 """Patterns for the start of a test's id."""

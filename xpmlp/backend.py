@@ -137,7 +137,7 @@ def _upload(xp: Namespace, array: Array, dtype: str | None) -> Array:
     with np.errstate(all="ignore"):  # A cast on the card would not warn either.
         if array.size * wanted.itemsize <= UPLOAD_BYTES:
             # CuPy stages this in pinned memory, which it keeps. In return, the host never waits.
-            return xp.asarray(np.asarray(array, wanted, order="C"))
+            return xp.asarray(np.asarray(array, wanted, order="C"), copy=True)
         result, done = xp.empty(array.size, dtype=wanted), 0
         pieces: Any = np.nditer(
             array,

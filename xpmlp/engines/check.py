@@ -22,7 +22,7 @@ TOLERANCE = 1e-4
 MOST_SECONDS = 300
 PASSED = b"passed"
 
-_lock = threading.Lock()
+_lock = threading.RLock()  # A signal handler may predict while its own thread is checking.
 _failures: dict[str, str | None] = {}
 """For each card that this process has asked about, why it failed, or None if it passed."""
 
