@@ -69,7 +69,7 @@ def homes():
 @pytest.fixture(scope="session")
 def made(tmp_path_factory, homes):
     """A folder with homes.csv and photos/, and the models `price`, `kind` and `colour`."""
-    pytest.importorskip("xpmlp.io.tables")
+    pytest.importorskip("xpmlp.io.tables", exc_type=ImportError)
     folder, rng = tmp_path_factory.mktemp("made"), np.random.default_rng(0)
     homes.to_csv(folder / "homes.csv", index=False)
     for channel, name in enumerate(["red", "green"]):
