@@ -7,6 +7,7 @@ from functools import partial
 
 from benchmarks import (
     avx2,
+    calls,
     compiling,
     contenders,
     estimators,
@@ -88,6 +89,7 @@ CPU_PARTS = {
         lambda seed: [w for w in CPU if w.name in ("tiny", "mnist")],
         partial(contenders.trainers, loop=True),
     ),
+    "calls": _alone(calls.report),
     "compiling": Part(compiling.report),
     "estimators": Part(estimators.report),
     "formulas": Part(formulas.report),

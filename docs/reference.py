@@ -61,7 +61,8 @@ def attributes(kind: type) -> Iterator[str]:
     """Fields and properties that have a docstring."""
     (definition,) = ast.parse(inspect.getsource(kind)).body
     for first, second in pairwise(definition.body):
-        if isinstance(first, ast.AnnAssign) and isinstance(second, ast.Expr):
+        is_documented = isinstance(first, ast.AnnAssign) and isinstance(second, ast.Expr)
+        if is_documented and not first.target.id.startswith("_"):
             yield f"- `{first.target.id}`: {' '.join(second.value.value.split())}"
     for name, value in vars(kind).items():
         if isinstance(value, property) and value.__doc__ and not name.startswith("_"):

@@ -7,9 +7,9 @@ from tests.formulas import Charbonnier, Sine
 from tests.helpers import HEADS, assert_same_bits, classifier, parameters, problem
 from xpmlp import MLP, Activation, Adam, GradientError, check_gradients
 from xpmlp.maths.activations import ACTIVATIONS
-from xpmlp.maths.layers import Residual, Sequential
+from xpmlp.maths.layers.containers import Residual, Sequential
+from xpmlp.maths.layers.normalization import LayerNorm
 from xpmlp.maths.losses import LOSSES, Quantile
-from xpmlp.maths.normalization import Normalization
 
 BUILT_IN = [*ACTIVATIONS.values(), *LOSSES.values(), Quantile(0.9)]
 
@@ -104,11 +104,15 @@ def test_in_a_model_the_wrong_formula_is_named(culprit):
         check_gradients(net)
 
 
+def as_if_the_statistics_were_fixed(layer, dy, saved, p, *, xp):
+    return super(LayerNorm, layer).backward(dy, (*saved[:2], lambda du, u: 0.0), p, xp=xp)
+
+
 @pytest.mark.parametrize(
     ("fault", "last_spoilt"),
     [
         ((Residual, "backward", Sequential.backward), r"shift\[0\]"),
-        ((Normalization, "_if_measured", lambda self, yes, no, x, context: no), r"biases\[1\]"),
+        ((LayerNorm, "backward", as_if_the_statistics_were_fixed), r"biases\[1\]"),
     ],
 )
 def test_in_a_model_a_wrong_layer_shows_in_the_last_gradient_it_spoils(

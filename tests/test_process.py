@@ -160,7 +160,7 @@ def test_optimizer_state_decays_to_zero_and_not_to_denormals(optimizer, engine):
     net.fit(x, y, optimizer=optimizer, epochs=1200)
 
     for slot in optimizer.slots:
-        state = net._memory.optimizer[f"weights[0].{slot}"]
+        state = net._state.optimizer.slots[slot]["weights[0]"]
         assert state[0].tolist() == [0, 0, 0]
 
 
@@ -175,5 +175,5 @@ def test_an_estimators_optimizer_state_decays_to_zero_and_not_to_denormals(solve
     for _ in range(60):
         model.partial_fit(x, y)
 
-    states = [value for name, value in model._memory.optimizer.items() if "weights" in name]
+    states = [slot["weights[0]"] for slot in model._state.optimizer.slots.values()]
     assert np.unique([state[0] for state in states]).tolist() == [0]

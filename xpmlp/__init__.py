@@ -16,7 +16,7 @@ from xpmlp.maths.schedules import Schedule
 from xpmlp.model import MLP
 from xpmlp.segments import segment_sum
 from xpmlp.training.history import History
-from xpmlp.training.inspection import Cache, Step
+from xpmlp.training.passes import Cache, Step
 from xpmlp.training.state import DivergenceError
 
 if TYPE_CHECKING:

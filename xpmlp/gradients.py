@@ -7,14 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpmlp.arrays import Array, Arrays
+from xpmlp.arrays import Array
 from xpmlp.backend import NUMPY
+from xpmlp.data import checks
+from xpmlp.data.sparse import dense_only
+from xpmlp.maths import backprop as equations
 from xpmlp.maths.activations import ACTIVATIONS, Activation, Softmax
-from xpmlp.maths.layers import Context
+from xpmlp.maths.layers.base import Context
+from xpmlp.maths.layout import leaves
 from xpmlp.maths.losses import Loss
-from xpmlp.maths.network import Network
-from xpmlp.training import checks, inspection
-from xpmlp.training.sparse import dense_only
+from xpmlp.maths.objective import Rows
+from xpmlp.maths.random import Random
 
 ROWS, UNITS, ENTRIES = 60, 4, 12
 STEPS = 1e-5, 1e-6, 1e-7
@@ -67,7 +70,7 @@ def _check_activation(g: Activation, rng: np.random.Generator, tolerance: float)
 
 
 def _check_loss(loss: Loss, rng: np.random.Generator, tolerance: float) -> float:
-    """Through each activation that it may follow, since its forward may be written in z."""
+    """Check a loss after each activation that it may follow: its forward may be written in z."""
     names = loss.outputs or [loss.link or "identity"]
     return max(_check_loss_after(name, loss, rng, tolerance) for name in names)
 
@@ -96,29 +99,26 @@ def _check_model(
         x = rng.normal(size=(8, network.n_inputs)) / network.input_scale
     if y is None:
         y = _targets(network.loss, network.output, (len(x), network.n_outputs), rng)
-    data = checks.dataset(network, NUMPY, dense_only(x), y)
-    values = {name: array.astype(float) for name, array in model._values(NUMPY).items()}
-    values |= model._memory.noise(NUMPY)
-    context = Context(np, values, training=True, positions=np.arange(len(data["x"])))
-    step = inspection.whole_step(
-        network, inspection.backprop(network, data["x"], data["y"], None, context)
-    )
-    names = [p.name for p in (*network.weights, *network.biases)]
-    gradients = dict(zip(names, step.dw + step.db, strict=True)) | dict(step.dnorms)
+    rows = Rows(*checks.dataset(network, NUMPY, dense_only(x), y).values())
+    state = model._checked_state(NUMPY)
+    values = {name: array.astype(float) for name, array in state.parameters.items()}
+
+    def backprop() -> tuple[Array, Any, Any]:
+        random = Random(np, np.int64(state.random.seed), np.int64(0), np.arange(len(rows.x)))
+        context = Context(np, network.layout.root, True, random)
+        return equations.backprop(network, values, rows, context)
+
+    gradients = backprop()[2].gradients
     scale = max(np.abs(gradient).max() for gradient in gradients.values())
     # From the output back, as the gradient flows, so the first to fail is next to the fault.
-    for name in (p.name for p in reversed(network.parameters) if p.name in gradients):
+    found = leaves(network.layers, network.layout.root)
+    names = [name for _, place in found for _, name in place.names]
+    for name in filter(gradients.__contains__, reversed(names)):
         gradient = gradients[name]
         entries = rng.choice(gradient.size, min(ENTRIES, gradient.size), replace=False)
-        slopes = _slopes(partial(_nudged_losses, network, data, context, values[name], entries))
-        yield _compare(
-            f"The gradient for {name}",
-            gradient.flat[entries],
-            slopes,
-            tolerance,
-            partial(_entry, entries),
-            scale,
-        )
+        slopes = _slopes(partial(_nudged_losses, backprop, values[name], entries))
+        what, claimed = f"The gradient for {name}", gradient.flat[entries]
+        yield _compare(what, claimed, slopes, tolerance, partial(_entry, entries), scale)
 
 
 def _check_shape(what: str, result: Array, shape: tuple[int, ...]) -> None:
@@ -132,17 +132,11 @@ def _entry(entries: Array, i: Any) -> str:
     return f"entry {entries[i]}"
 
 
-def _nudged_losses(
-    network: Network, data: Arrays, context: Context, array: Array, entries: Array, h: float
-) -> Array:
+def _nudged_losses(backprop: Callable[[], Any], array: Array, entries: Array, h: float) -> Array:
     losses = []
     for entry in entries:
         array.flat[entry] = (old := array.flat[entry]) + h
-        kept, a = network.forward(data["x"], context)
-        targets = network.targets(a, data["y"], None, xp=np)
-        losses.append(
-            network.mean_loss(kept.y, a, targets, xp=np) + network.penalty(targets, context)
-        )
+        losses.append(backprop()[0])
         array.flat[entry] = old
     return np.array(losses)
 
@@ -155,7 +149,7 @@ def _by_columns(function: Callable[[Array], Array], z: Array) -> "Slopes":
 
 
 class Slopes(NamedTuple):
-    """Each has a first axis for `STEPS`."""
+    """Central differences at some points. Each array has a first axis for the `STEPS`."""
 
     central: Array
     noise: Array
@@ -180,7 +174,7 @@ def _compare(
     where: Callable[[Any], str],
     scale: float = 0.0,
 ) -> float:
-    """An entry passes if any step size bears it out: a kink nearby spoils only the larger ones."""
+    """The largest error of `claimed` slopes, at the best step size: a kink spoils the larger."""
     central, noise, bend = slopes
     # Where the function is smooth, the bend shrinks with the step. Right on a kink it does not.
     on_kink = bend[-1] > 0.1 * bend[0] + 10 * noise[-1]

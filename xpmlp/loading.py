@@ -8,7 +8,7 @@ from xpmlp.forks import import_late
 from xpmlp.io import model_file
 from xpmlp.io.atomic import FilePath
 from xpmlp.io.values import Formulas
-from xpmlp.maths.settings import look_up
+from xpmlp.validation import look_up
 
 ESTIMATORS = "MLPClassifier", "MLPRegressor", "TabularClassifier", "TabularRegressor"
 MODULES = {

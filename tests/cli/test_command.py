@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 
 import xpmlp
 from xpmlp import extras
-from xpmlp.cli.jobs import hold_out
 from xpmlp.cli.options import COMMANDS, FLAGS
 from xpmlp.cli.outputs import inert
 from xpmlp.cli.parsing import parse
+from xpmlp.data.holdout import hold_out
 
 ROOT = Path(__file__).parents[2]
 CONFIGS = {

@@ -8,18 +8,20 @@ import pytest
 
 import xpmlp
 from benchmarks.workloads import GPU
+from tests.engines.jobs import graph_of
 from tests.helpers import problem, row_weights
 from xpmlp import MLP, SGD, Adam
-from xpmlp.engines import Launcher
+from xpmlp.engines import Launcher, trees
 from xpmlp.engines.cuda.build import build
 from xpmlp.engines.cuda.engine import OPTIONS
 from xpmlp.engines.cuda.source import Launch
 from xpmlp.engines.interface import Job
-from xpmlp.engines.signature import graph_of
-from xpmlp.maths.optimizers import slot_name
+from xpmlp.engines.traces import FlatProgram
+from xpmlp.maths.architecture import Architecture
+from xpmlp.maths.optimizers import OptimizerState
+from xpmlp.maths.random import Deck
 from xpmlp.maths.schedules import WarmUp
-from xpmlp.training.architecture import Architecture
-from xpmlp.training.programs import Predict, Train
+from xpmlp.training.steps import Predict, Train
 
 SHARED_LIMITS = {"sm_75": 64 * 2**10, "sm_80": 163 * 2**10, "sm_90": 227 * 2**10}
 WORKLOADS = {workload.name: workload for workload in GPU}
@@ -45,14 +47,17 @@ def built(name, card="sm_90", dtype="float32", precision=None, training=True):
     network = Architecture(workload.sizes, loss="cross_entropy", dtype=dtype).network()
     optimizer = Adam() if workload.adam else SGD()
     data = {"x": like(workload.rows, workload.sizes[0]), "y": like(workload.rows, 1, dtype="int32")}
-    state = {name: like(dtype="int64") for name in ("t", "seed", "epoch")}
-    for p in network.parameters:
-        state |= dict.fromkeys(
-            [p.name, *(slot_name(p, s) for s in optimizer.slots)], like(*p.shape)
-        )
-    shuffled = workload.rows if workload.steps > 1 else None
-    program = Train(network, optimizer, shuffled, accuracy=True) if training else Predict(network)
-    job = Job(program, data, state, workload.rows, workload.batch_size)
+    count, parameters = (
+        like(dtype="int64"),
+        {p.name: like(*p.shape) for p in network.layout.parameters},
+    )
+    state = {"parameters": parameters, "seed": count, "epoch": count}
+    state["optimizer"] = OptimizerState(None, count, dict.fromkeys(optimizer.slots, parameters))
+    state |= {"deck": Deck(count, count, count)} if workload.steps > 1 else {}
+    step = Train(network, optimizer, accuracy=True) if training else Predict(network)
+    job = Job(
+        FlatProgram(step, state), data, trees.flatten(state), workload.rows, workload.batch_size
+    )
     return build(graph_of(job), job.batch_size, precision, SHARED_LIMITS[card])
 
 
@@ -95,9 +100,10 @@ class Built(Exception):
 
 
 class BuildOnly:
-    def start(self, job):
-        limit = SHARED_LIMITS["sm_90"]
-        raise Built(build(graph_of(job), job.batch_size, None, limit))
+    def start(self, job, traced):
+        raise Built(build(traced, job.batch_size, None, SHARED_LIMITS["sm_90"]))
+
+    function = start
 
 
 def fit_with_sparse_input(x, y):

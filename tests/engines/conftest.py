@@ -7,6 +7,7 @@ import pytest
 pytest.importorskip("llvmlite")
 
 from tests.engines.jobs import fenced
+from xpmlp.engines import spares
 from xpmlp.engines.cpu import build, engine, layout, schedule, target, threads, traffic, workspace
 
 POISON = 0xFF  # NaN as a float, and out of range as an index.
@@ -49,7 +50,7 @@ def guarded():
         return memory
 
     def checked(run, steps):
-        logs = advance(run, steps)
+        advance(run, steps)
         placed = run._built.layout
         buffers = [*placed.named.values(), *placed._buffers.values()]
         ends = {b.offset + b.size for b in buffers if b.origin == layout.Slot.ARENA}
@@ -59,11 +60,11 @@ def guarded():
         for start in run._space.frames[:, layout.Slot.SCRATCH] - run._space.memory.ctypes.data:
             end = start + placed.scratch_bytes
             assert (run._space.memory[max(end - layout.SLACK, start) : end] == POISON).all()
-        return logs
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(workspace, "allocate", poisoned)
-        patch.setattr(workspace, "MOST_BYTES_SPARED", -1)
+        patch.delattr(engine.CpuRun, "__del__")  # So that no run takes over used memory.
+        spares.SPARES.kept.clear()
         build.build.cache_clear()
         patch.setattr(engine.CpuRun, "advance", checked)
         patch.setattr(engine, "outputs", _fenced_outputs(engine.outputs))

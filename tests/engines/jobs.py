@@ -6,17 +6,40 @@ import mmap
 import numpy as np
 
 from xpmlp.backend import NUMPY
+from xpmlp.compiler.trace import Traced
 from xpmlp.engines import Launcher
 from xpmlp.engines.interface import Job
+from xpmlp.engines.reference import ReferenceRun
+from xpmlp.engines.signature import inputs_of
+
+
+def graph_of(job, state="state"):
+    return Traced(job.program, inputs_of(job, state))
+
+
+def start(job, launcher):
+    """A run of `job`, on the compiled engine unless the launcher says otherwise."""
+
+    def compiled(engine):
+        run = engine.start(job, traced := graph_of(job))
+        run.set_constants(traced.constants)
+        return run
+
+    return launcher.compile(compiled) or ReferenceRun(job, launcher.backend)
+
+
+def advance(run, steps):
+    """The logs of so many more steps."""
+    run.advance(steps)
+    return run.logs()
 
 
 def run(program, data, state=None, *, engine, batch_size=None, sweeps=1, n_threads=None):
     """Everything that `program` gives, by name."""
     n_rows = len(next(iter(data.values())))
     job = Job(program, data, state or {}, n_rows, batch_size or n_rows)
-    started, name = Launcher(NUMPY, engine, n_threads).start(job)
-    assert name == engine
-    logs = started.advance(sweeps * job.steps_per_sweep)
+    started = start(job, Launcher(NUMPY, engine, n_threads))
+    logs = advance(started, sweeps * job.steps_per_sweep)
     return {**logs, **started.state(), **started.results()}
 
 

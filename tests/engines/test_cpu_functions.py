@@ -16,7 +16,9 @@ from tests.engines.jobs import fenced
 from tests.helpers import assert_all_close, assert_close, assert_same_bits, parameters
 from xpmlp import MLP, SGD, Adam, DivergenceError, RMSprop
 from xpmlp.engines.cpu import engine
-from xpmlp.training import checks
+from xpmlp.engines.spares import SPARES
+from xpmlp.model.parameters import Parameters
+from xpmlp.training.steps import Predict
 
 pytestmark = pytest.mark.usefixtures("guarded")
 
@@ -90,9 +92,15 @@ def test_one_function_serves_a_similar_number_of_rows_and_no_more():
         found, expected = ([net.predict(x), *one_step(net, x, SGD(0.1))] for net in nets)
         for a, b in zip(found, expected, strict=True):
             np.testing.assert_allclose(a, b, atol=1e-12, strict=True)
-    [function] = [f for key, f in nets[0]._calls._ready.items() if key[0] == "predict"]
-    state = *nets[0].weights, *nets[0].biases, *nets[0].norms.values()
-    assert [function((rows(n), *state)) is None for n in (0, 1, 41)] == [True, False, True]
+    [(key, constants, *_)] = {
+        x.key: x for x in nets[0]._steps[Predict]._shortcuts.values()
+    }.values()
+    function, state = SPARES.kept[key], (*nets[0].weights, *nets[0].biases, *nets[0].norms.values())
+    assert [function((rows(n), *state), constants) is None for n in (0, 1, 41)] == [
+        True,
+        False,
+        True,
+    ]
 
 
 def test_threads_give_the_same_bits(eager_threads):
@@ -106,25 +114,19 @@ def test_a_loop_is_checked_in_python_only_at_first_and_a_new_rate_compiles_nothi
     net, _ = twins(dropout=0.1, normalization="batch")
     for _ in range(2):
         one_step(net, rows(), Adam()), net.predict(rows())
-    monkeypatch.delattr(checks, "parameters")
+    monkeypatch.delattr(Parameters, "checked")
     monkeypatch.delattr(engine.CpuEngine, "function")
     before = net.weights[0]
     one_step(net, rows(), Adam(0.0)), net.predict(rows())
     assert_same_bits([net.weights[0]], [before])
 
 
-def test_a_loop_that_keeps_changing_its_rule_stops_compiling(monkeypatch):
-    nets, programs, function = twins(), [], engine.CpuEngine.function
-
-    def noted(self, job):
-        programs.append(type(job.program).__name__)
-        return function(self, job)
-
-    monkeypatch.setattr(engine.CpuEngine, "function", noted)
+def test_a_loop_that_keeps_changing_its_numbers_compiles_nothing_more(monkeypatch):
+    nets = twins()
     for i in range(12):
         found, expected = (one_step(net, rows(), SGD(0.1, 0.5 + i / 100)) for net in nets)
+        monkeypatch.setattr(engine.CpuEngine, "function", None)
     assert_close(found[-1], expected[-1], 1e-12)
-    assert programs.count("Update") == 8
 
 
 EDITS = {

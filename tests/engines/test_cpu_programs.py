@@ -1,21 +1,24 @@
 """The compiler knows no network: any pure function of the right form runs, in the right order."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pytest
 
-from tests.engines.jobs import run
+from tests.engines.jobs import run, start
 from tests.helpers import assert_close, problem
 from xpmlp import SGD, EngineError
 from xpmlp.backend import NUMPY
-from xpmlp.engines import Launcher
+from xpmlp.engines import Launcher, trees
 from xpmlp.engines.interface import Job
+from xpmlp.engines.traces import FlatProgram
 from xpmlp.maths.activations import Identity, Tanh
-from xpmlp.maths.layers import Activate, Backward, Dense, Forward, Layer, Parameter, Sequential
+from xpmlp.maths.layers.base import Layer
+from xpmlp.maths.layers.containers import Residual
+from xpmlp.maths.layers.dense import Activate, Dense
+from xpmlp.maths.layout import lay_out
 from xpmlp.maths.losses import SquaredError
 from xpmlp.maths.network import Network
-from xpmlp.training.programs import Train
+from xpmlp.maths.optimizers import OptimizerState
+from xpmlp.training.steps import Train
 
 pytestmark = pytest.mark.usefixtures("guarded", "eager_threads")
 
@@ -102,7 +105,7 @@ def test_assigned_state_is_used_by_the_next_step_and_the_rest_is_kept():
         return {"w": values["w"] + values["v"], "v": 2 * values["v"]}
 
     job = Job(program, {"x": X}, {"w": W, "v": V}, 45, 45)
-    started, _ = Launcher(NUMPY, "compiled").start(job)
+    started = start(job, Launcher(NUMPY, "compiled"))
     started.advance(1)
     earlier = started.state(["v"])
     started.assign({"v": V[::-1]})
@@ -113,44 +116,29 @@ def test_assigned_state_is_used_by_the_next_step_and_the_rest_is_kept():
     assert_close(started.state()["w"], W + V + 3 * V[::-1], 1e-15)
 
 
-@dataclass(frozen=True)
 class Centre(Layer):
     """Subtracts the batch's mean, and keeps a running mean as untrained state."""
 
-    @property
-    def parameters(self):
-        return (Parameter("mean", (5,), frozen=True),)
+    untrained = ("mean",)
 
-    def forward(self, x, context):
-        mean = context.xp.mean(x, axis=0)
-        return Forward(x, x - mean, state={"mean": 0.9 * context.values["mean"] + 0.1 * mean})
+    def init(self, n_inputs, rng):
+        return {"mean": np.zeros(n_inputs)}
 
-    def backward(self, dy, kept, context, *, need_dx):
-        return Backward(dy - context.xp.mean(dy, axis=0))
+    def forward(self, x, p, context, *, xp):
+        context.keep("mean", 0.9 * p["mean"] + 0.1 * xp.mean(x, axis=0))
+        return x - xp.mean(x, axis=0), None
 
-
-@dataclass(frozen=True)
-class Skip(Sequential):
-    def forward(self, x, context):
-        kept = super().forward(x, context)
-        return Forward(x, x + kept.y, kept.inner, kept.state)
-
-    def backward(self, dy, kept, context, *, need_dx):
-        back = super().backward(dy, kept, context, need_dx=True)
-        return Backward(dy + back.dx, back.gradients)
+    def backward(self, dy, saved, p, *, xp):
+        return dy - xp.mean(dy, axis=0), {}
 
 
 def test_new_layers_compile_with_no_change_to_the_compiler():
-    def dense(name, outputs, **options):
-        return Dense(
-            Parameter(f"w{name}", (5, outputs), **options), Parameter(f"b{name}", (outputs,))
-        )
-
-    block = Skip((dense(1, 5, rate=0.5), Activate(Tanh()), Centre()))
-    body = Sequential((dense(0, 5, frozen=True), block, dense(2, 3)))
-    network = Network(body, Identity(), SquaredError(), 5, 3, l2=0.1, dtype="float64")
-    state = {p.name: RNG.normal(size=p.shape) for p in network.parameters}
-    state |= {name: np.asarray(0) for name in ("t", "seed", "epoch")}
+    layers = Dense(5), Residual((Dense(5), Activate(Tanh()), Centre())), Dense(3)
+    layout = lay_out(layers, 5, frozen=[0])
+    network = Network(layers, layout, Identity(), SquaredError(), l2=0.1, dtype="float64")
+    state = {"parameters": {p.name: RNG.normal(size=p.shape) for p in layout.parameters}}
+    state |= {"optimizer": OptimizerState(None, np.asarray(0), {}), "seed": np.asarray(0)}
     x, y = problem("reals", rows=45)
 
-    assert_engines_agree(Train(network, SGD(0.05), 45), {"x": x, "y": y}, state)
+    program = FlatProgram(Train(network, SGD(0.05)), state)
+    assert_engines_agree(program, {"x": x, "y": y}, trees.flatten(state))

@@ -11,13 +11,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from tests.engines.jobs import apply, run
+from tests.engines.jobs import advance, apply, run, start
 from tests.helpers import assert_same_bits, classifier, parameters, peak_bytes, problem
 from xpmlp import MLP, SGD, Adam
 from xpmlp.backend import NUMPY
 from xpmlp.compiler.plan import make_plan
-from xpmlp.engines import Launcher
-from xpmlp.engines.cpu import build, driver, engine, jit, threads, workspace
+from xpmlp.engines import Launcher, spares
+from xpmlp.engines.cpu import build, driver, jit, threads
 from xpmlp.engines.interface import Job
 from xpmlp.maths.activations import LeakyReLU
 
@@ -43,7 +43,7 @@ def test_no_python_runs_and_nothing_is_allocated_for_a_step():
 
     calls = []
     job = Job(program, {"x": np.ones((10, 3))}, {"total": np.zeros(())}, 10, 2)
-    started, _ = Launcher(NUMPY, "compiled").start(job)
+    started = start(job, Launcher(NUMPY, "compiled"))
 
     assert peak_bytes(lambda: started.advance(10_000)) < 10_000
     assert (len(calls), started.state()["total"]) == (1, 2 * 10_000 * 6)
@@ -57,8 +57,8 @@ def test_offsets_are_64_bit():
         rows = xp.take(values["x"], batch.positions + (2**16 + 1), axis=0)
         return {"total": xp.sum(xp.astype(rows, xp.float32))}
 
-    started, _ = Launcher(NUMPY, "compiled").start(Job(program, {"x": x}, {}, len(x), 1))
-    assert started.advance(1)["total"].tolist() == [7]
+    started = start(Job(program, {"x": x}, {}, len(x), 1), Launcher(NUMPY, "compiled"))
+    assert advance(started, 1)["total"].tolist() == [7]
 
 
 def test_denormals_are_flushed_inside_a_call_and_not_after_it():
@@ -117,7 +117,7 @@ def test_ctrl_c_gives_up_a_long_step_and_leaves_the_state_whole():
     state = {"w": np.eye(512, dtype=np.float32), "v": np.ones(512, np.float32)}
     n_rows = 6 * 10**6
     job = Job(program, {"x": np.ones((n_rows, 1), np.float32)}, state, n_rows, n_rows)
-    started, _ = Launcher(NUMPY, "compiled").start(job)
+    started = start(job, Launcher(NUMPY, "compiled"))
 
     threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
@@ -154,11 +154,12 @@ def test_data_of_the_wrong_shape_never_reaches_a_kernel(data):
         run(SGD, {"x": np.ones((10, 3)), "y": data}, engine="compiled")
 
 
-def test_finished_runs_leave_only_so_much_memory_behind(monkeypatch):
-    monkeypatch.setattr(workspace, "MOST_BYTES_SPARED", 2**22)
-    monkeypatch.setattr(engine, "SPARES", spares := workspace.Spares())
-    for width in 3000, 3100, 3200, 30_000:
-        MLP([40, width, 1], engine="compiled", n_threads=1).fit(
-            np.ones((8, 40)), np.ones(8), epochs=1
-        )
-        assert 0 < sum(space.memory.size for space in spares._kept.values()) <= 2**22
+@pytest.mark.parametrize("method", ["fit", "backprop"])
+def test_finished_calls_leave_only_so_much_memory_behind(method, monkeypatch):
+    monkeypatch.setattr(spares, "MOST_BYTES", 2**22)
+    spares.SPARES.kept.clear()
+    nets = [MLP([40, width, 1], engine="compiled") for width in (3000, 3100, 3200, 30_000)]
+    for net in nets:
+        getattr(net, method)(np.ones((8, 40)), np.ones(8))
+        net.predict(np.ones((8, 40)))
+        assert 0 < sum(spare.size for spare in spares.SPARES.kept.values()) <= 2**22

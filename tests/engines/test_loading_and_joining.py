@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from tests.engines.jobs import start
 from tests.helpers import assert_close
 from xpmlp.backend import NUMPY
 from xpmlp.engines import Launcher
@@ -28,13 +29,13 @@ ADD, DOUBLE = Job(add_rows, {"x": X}, STATE, 10, 4), Job(double, {}, STATE, 1, 1
 
 def compiled(job):
     pytest.importorskip("llvmlite")
-    return Launcher(NUMPY, "compiled").start(job)[0]
+    return start(job, Launcher(NUMPY, "compiled"))
 
 
 def test_a_loaded_run_keeps_its_state_and_starts_at_the_first_new_row(where):
     move = where["backend"].asarray
     job = replace(ADD, data={"x": move(X[:3])}, state={"a": move(STATE["a"])}, n_rows=3)
-    run, _ = Launcher(**where).start(job)
+    run = start(job, Launcher(**where))
     run.advance(1)
     run.load(replace(job, data={"x": move(X[3:])}, n_rows=7))
     run.advance(2)

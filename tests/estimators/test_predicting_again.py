@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 
 from tests.estimators.cases import data, ours, outputs, short_fits
 from tests.helpers import assert_close, assert_same_bits
-from xpmlp.training import checks
+from xpmlp.data import checks
 
 pytestmark = short_fits
 
@@ -27,7 +27,7 @@ def used(kind="multiclass"):
 def test_it_checks_no_weight_in_python_and_leaves_the_first_answer_alone(kind, monkeypatch):
     model, x, _ = used(kind)
     first = outputs(model, x)
-    monkeypatch.delattr(checks, "parameters")
+    monkeypatch.delattr(checks, "inputs")
     outputs(model, 2 * x)
     assert_same_bits([outputs(model, x)], [first])
 
@@ -55,8 +55,8 @@ def test_it_follows_the_model(change):
 
 def test_it_follows_a_change_of_engine(monkeypatch):
     model, x, _ = used()
-    monkeypatch.delattr(checks, "parameters")
-    with pytest.raises(AttributeError, match="parameters"):
+    monkeypatch.delattr(checks, "inputs")
+    with pytest.raises(AttributeError, match="inputs"):
         model.set_params(engine="reference").predict(x)
 
 

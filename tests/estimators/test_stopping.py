@@ -159,6 +159,7 @@ def test_moments_that_die_away_never_become_denormal():
     model = ours(engine="compiled", dtype="float32", alpha=0, warm_start=True).fit(x, y)
     x[:, 0] = 0  # From now on the gradient of its weights is 0.
     model.set_params(max_iter=250, n_iter_no_change=np.inf).fit(x, y)
-    state = abs(np.concatenate([slot.ravel() for slot in model._memory.optimizer.values()]))
+    slots = model._state.optimizer.slots.values()
+    state = abs(np.concatenate([x.ravel() for slot in slots for x in slot.values()]))
     assert (state == 0).any()
     assert state[state > 0].min() >= np.finfo("float32").tiny

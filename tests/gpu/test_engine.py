@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from tests import card
 from tests.engines import test_array_code as code
 from tests.engines import test_cpu_operations as operations
-from tests.engines.jobs import run
+from tests.engines.jobs import advance, run, start
 from tests.engines.test_cpu_networks import Experiment, assert_matches_reference, experiments
 from tests.engines.test_cpu_programs import (  # noqa: F401
     test_a_program_gives_what_it_does_on_the_reference_engine,
@@ -30,7 +30,7 @@ from tests.helpers import (
     relative_error,
 )
 from tests.training.streams import assert_same_fit, cut, network
-from tests.training.test_session import assert_follows_a_plain_loop
+from tests.training.test_trainer import assert_follows_a_plain_loop
 from xpmlp import MLP, SGD, Adam, RMSprop
 from xpmlp.backend import NUMPY
 from xpmlp.compiler.graph import ELEMENTWISE
@@ -46,23 +46,19 @@ GUARD, POISON = 256, 0xFF
 @pytest.fixture(autouse=True)
 def _guarded(cupy, monkeypatch):
     """Each array is allocated alone and full of NaN, and guards part the buffers of the arena."""
-    aligned, advance = layout.Layout._aligned, engine.CudaRun.advance
+    aligned, usual_advance = layout.Layout._aligned, engine.CudaRun.advance
 
     def poisoned(size):
         memory = cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0)
         memory.memset_async(POISON, size)
         return memory
 
-    def checked(run, *arguments, **options):
-        logs, placed, arena = (
-            advance(run, *arguments, **options),
-            run._built.layout,
-            run._arena.get(),
-        )
+    def checked(run, steps):
+        usual_advance(run, steps)
+        placed, arena = run._built.layout, run._arena.get()
         buffers = [*placed.named.values(), *placed._buffers.values()]
         for end in {placed.arena_bytes, *(b.offset for b in buffers if b.size and b.offset)}:
             assert (arena[end - GUARD : end] == POISON).all()
-        return logs
 
     monkeypatch.setattr(layout.Layout, "_aligned", lambda self, size: aligned(self, size) + GUARD)
     monkeypatch.setattr(engine.CudaRun, "advance", checked)
@@ -277,12 +273,12 @@ def test_many_steps_go_in_one_graph_with_no_wait_between(software_card, cupy, mo
     monkeypatch.setattr(engine, "MOST_LAUNCHES_A_GRAPH", 16)
     job = Job(program, {"x": np.ones((17, 1))}, {"total": np.zeros(())}, 17, 2)
     with cupy.cuda.Stream(non_blocking=True):
-        started, _ = Launcher(NUMPY, "compiled").start(job)
-        started.advance(9)
+        started = start(job, Launcher(NUMPY, "compiled"))
+        advance(started, 9)
         with software_card.counting() as few:
-            logs = started.advance(18)
+            logs = advance(started, 18)
         with software_card.counting() as many:
-            started.advance(36)
+            advance(started, 36)
 
     assert (few.graphs, many.graphs, many.launches, many.waits) == (4, 8, 0, few.waits)
     assert logs["log"].tolist() == (17 + np.cumsum([*[2] * 8, 1] * 2)).tolist()
@@ -294,8 +290,10 @@ def test_logs_longer_than_their_ring_come_back_whole(monkeypatch):
 
     for module in layout, engine:
         monkeypatch.setattr(module, "LOG_LENGTH", 4)
-    logs = run(program, {"x": np.arange(11.0)[:, None]}, engine="compiled", batch_size=1)
-    assert logs["log"].tolist() == list(range(11))
+    job = Job(program, {"x": np.arange(11.0)[:, None]}, {}, 11, 1)
+    started = start(job, Launcher(NUMPY, "compiled"))
+    logs = [advance(started, steps)["log"].tolist() for steps in (3, 4, 4)]
+    assert logs == [[0, 1, 2], [3, 4, 5, 6], [7, 8, 9, 10]]
 
 
 def test_a_table_is_learnt_as_on_the_reference():

@@ -107,8 +107,8 @@ def test_foreign_files_are_refused_and_a_pickle_is_not_run(tmp_path):
 
 
 def test_a_newer_format_asks_for_a_newer_xpmlp(path):
-    rewrite(path, {"version": 2}, opened(path)[1])
-    assert_refused(path, "version 2.*Install a newer xpmlp")
+    rewrite(path, {"version": 3}, opened(path)[1])
+    assert_refused(path, "version 3.*Install a newer xpmlp")
 
 
 @pytest.mark.parametrize(

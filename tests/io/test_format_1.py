@@ -13,6 +13,7 @@ import pytest
 import xpmlp
 from tests.helpers import assert_close, assert_same_bits
 from tests.io.cases import full_fit, opened
+from xpmlp.io.migrations import from_version_1
 
 FOLDER = Path(__file__).with_name("format-1")
 EXPECTED = json.loads((FOLDER / "expected.json").read_text())
@@ -39,5 +40,6 @@ def test_the_classifier_predicts_as_it_did_and_trains_on():
 def test_saving_a_loaded_file_loses_nothing(tmp_path, name):
     xpmlp.load(old := FOLDER / f"{name}.safetensors").save(tmp_path / "new")
     (description, tensors), (new_description, new_tensors) = opened(old), opened(tmp_path / "new")
-    assert (new_description, new_tensors.keys()) == (description, tensors.keys())
+    assert new_description == from_version_1(description) | {"version": 2}
+    assert new_tensors.keys() == tensors.keys()
     assert_same_bits([np.asarray(new_tensors[name]) for name in tensors], tensors.values())

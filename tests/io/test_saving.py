@@ -19,8 +19,9 @@ import xpmlp
 from tests.helpers import HEADS, REFERENCE, assert_same_bits, classifier, problem
 from tests.io.cases import Sine, Wrapped, everything, opened, unsettled
 from xpmlp import MLP, MLPClassifier, MLPRegressor, activations, losses, schedules
-from xpmlp.io import architecture, training, values
-from xpmlp.training.architecture import Architecture
+from xpmlp.io import architecture, values
+from xpmlp.io.state import BY_LAYER, CURVES
+from xpmlp.maths.architecture import Architecture
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 X, Y = problem()
@@ -220,7 +221,7 @@ def test_a_random_state_goes_on_where_it_was(again):
 
 def test_the_format_has_a_place_for_every_field_of_an_architecture_and_a_history():
     assert {*architecture.FIELDS} == {field.name for field in fields(Architecture)}
-    kept = {*training.CURVES, *training.BY_LAYER, "snapshots", "backend", "engine"}
+    kept = {*CURVES, *BY_LAYER, "snapshots", "backend", "engine"}
     assert kept == {field.name for field in fields(xpmlp.History)}
 
 
@@ -352,3 +353,40 @@ def test_a_bad_destination_is_refused(tmp_path):
         classifier().save(tmp_path / "absent" / "net")
     with pytest.raises(OSError, match="is a folder"):
         classifier().save(tmp_path)
+
+
+def test_no_built_in_formula_loses_the_name_or_the_constants_that_files_hold():
+    released = {
+        name: []
+        for name in [
+            "identity",
+            "relu",
+            "sigmoid",
+            "tanh",
+            "softmax",
+            "gelu",
+            "silu",
+            "softplus",
+            "mish",
+            "exp",
+        ]
+    }
+    released |= {
+        name: []
+        for name in [
+            "binary_cross_entropy",
+            "cross_entropy",
+            "squared_error",
+            "absolute_error",
+            "poisson",
+        ]
+    }
+    released |= {"leaky_relu": ["slope"], "elu": ["alpha", "scale"], "selu": ["alpha", "scale"]}
+    released |= {
+        "huber": ["delta"],
+        "quantile": ["q"],
+        "cosine": ["final"],
+        "step": ["every", "gamma"],
+    }
+    released |= {"warm_up": ["epochs", "then", "start"], "one_cycle": ["peak", "start", "final"]}
+    assert {k: [x.name for x in fields(values.BUILT_IN[k])] for k in released} == released

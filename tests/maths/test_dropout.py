@@ -17,19 +17,23 @@ from tests.helpers import (
 )
 from xpmlp import MLP, SGD, Adam
 from xpmlp.backend import NUMPY, to_numpy
-from xpmlp.maths.dropout import Dropout
-from xpmlp.maths.layers import Context
+from xpmlp.maths.layers.base import Context
+from xpmlp.maths.layers.dropout import Dropout
+from xpmlp.maths.random import Random
 
 ROWS, UNITS = 600, 500
 
 
+def drop(rate, x, random):
+    context = Context(random.xp, training=True, random=random)
+    return Dropout(rate).forward(x, {}, context, xp=random.xp)[0]
+
+
 def dropped(rate=0.5, layer=1, t=0, seed=7, backend=NUMPY):
     """What is left of a matrix of ones."""
-    values = {"t": backend.asarray(np.int64(t)), "seed": backend.asarray(np.int64(seed))}
-    context = Context(backend.xp, values, True, backend.asarray(np.arange(ROWS)))
-    return to_numpy(
-        Dropout(rate, layer).forward(backend.asarray(np.ones((ROWS, UNITS))), context).y
-    )
+    counters = map(backend.asarray, (np.int64(seed), np.int64(t), np.arange(ROWS)))
+    ones = backend.asarray(np.ones((ROWS, UNITS)))
+    return to_numpy(drop(rate, ones, Random(backend.xp, *counters, layer)))
 
 
 def coins(**options):
@@ -75,8 +79,8 @@ def test_every_backend_drops_the_same_units(backend):
 @pytest.mark.parametrize("rate", [1e-12, 0.3, 0.7])
 def test_the_compiled_engine_drops_the_same_units(rate):
     def program(values, batch, *, xp):
-        context = Context(xp, values, True, batch.positions)
-        return {"y": Dropout(rate, 1).forward(batch.rows_of(values["x"]), context).y}
+        random = Random(xp, values["seed"], values["t"], batch.positions, 1)
+        return {"y": drop(rate, batch.rows_of(values["x"]), random)}
 
     pytest.importorskip("llvmlite")
     state = {"t": np.asarray(2**33 + 5), "seed": np.asarray(2**32 - 1)}

@@ -1,35 +1,44 @@
-"""What a network of layers allows beyond what `MLP` builds."""
+"""Layers inside layers."""
 
 import numpy as np
 
 from tests.helpers import assert_close, central_differences
 from xpmlp.maths.activations import Tanh
-from xpmlp.maths.layers import Activate, Context, Dense, Parameter, Sequential
+from xpmlp.maths.layers.base import Context
+from xpmlp.maths.layers.containers import Sequential
+from xpmlp.maths.layers.dense import Activate, Dense
+from xpmlp.maths.layout import lay_out
 
 
-def dense(name, inputs, outputs):
-    return Dense(Parameter(f"{name}.w", (inputs, outputs)), Parameter(f"{name}.b", (outputs,)))
+def passes(layer, values, x, dy, need_dx=True):
+    """The layer's y, its dx, and its gradients by the network's names."""
+    [place] = lay_out([layer], x.shape[1]).root.inner
+    p, gradients = place.arrays(values), {}
+    y, saved = layer.forward(x, p, Context(np, place, need_dx=need_dx), xp=np)
+    dx, dp = layer.backward(dy, saved, p, xp=np)
+    place.add_gradients(dp, gradients)
+    return y, dx, gradients
 
 
 def test_sequences_nest():
-    block = Sequential((dense("first", 3, 4), Activate(Tanh())))
-    layer, rng = Sequential((block, Sequential((dense("second", 4, 2),)))), np.random.default_rng(0)
-    context = Context(np, {p.name: rng.normal(size=p.shape) for p in layer.parameters})
+    block, rng = Sequential((Dense(4), Activate(Tanh()))), np.random.default_rng(0)
+    layer = Sequential((block, Sequential((Dense(2),))))
+    values = {p.name: rng.normal(size=p.shape) for p in lay_out([layer], 3).parameters}
     x, dy = rng.normal(size=(5, 3)), rng.normal(size=(5, 2))
 
-    back = layer.backward(dy, layer.forward(x, context), context, need_dx=True)
+    _, dx, gradients = passes(layer, values, x, dy)
 
-    assert len(back.gradients) == 4
-    for name, array in {**context.values, "x": x}.items():
-        slopes = central_differences(lambda: (dy * layer.forward(x, context).y).sum(), array)
-        assert_close({**back.gradients, "x": back.dx}[name], slopes, 1e-6)
+    assert len(gradients) == 4
+    for name, array in {**values, "x": x}.items():
+        slopes = central_differences(lambda: (dy * passes(layer, values, x, dy)[0]).sum(), array)
+        assert_close({**gradients, "x": dx}[name], slopes, 1e-6)
 
 
 def test_the_gradient_of_the_input_is_computed_only_on_request():
-    layer = Sequential((dense("first", 3, 3), dense("second", 3, 3)))
-    context, x = Context(np, {p.name: np.ones(p.shape) for p in layer.parameters}), np.ones((2, 3))
+    layer, x = Sequential((Dense(3), Dense(3))), np.ones((2, 3))
+    values = {p.name: np.ones(p.shape) for p in lay_out([layer], 3).parameters}
 
-    back = layer.backward(x, layer.forward(x, context), context, need_dx=False)
+    _, dx, gradients = passes(layer, values, x, x, need_dx=False)
 
-    assert back.dx is None
-    assert back.gradients["first.b"].tolist() == [6, 6, 6]
+    assert dx is None
+    assert gradients["biases[0]"].tolist() == [6, 6, 6]

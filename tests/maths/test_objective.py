@@ -17,9 +17,9 @@ from tests.helpers import (
 )
 from xpmlp import MLP, SGD
 from xpmlp.engines import Launcher
-from xpmlp.engines.interface import Job
-from xpmlp.training.architecture import Architecture
-from xpmlp.training.programs import Gradient
+from xpmlp.engines.step import CompiledStep, StepRun
+from xpmlp.maths.architecture import Architecture
+from xpmlp.training.steps import Gradient
 
 
 @pytest.mark.parametrize(
@@ -61,13 +61,12 @@ def by_weight(values, data, where):
     """The loss and gradients of a linear regression with an L2 of 0.5."""
     sizes, backend = values["weights[0]"].shape, where["backend"]
     network = replace(Architecture(sizes, l2=0.5, dtype="float64").network(), by_weight=True)
-    values = values | {f"d{name}": 0 * value for name, value in values.items()}
-    data, state = ({k: backend.asarray(v) for k, v in part.items()} for part in (data, values))
-    n_rows = data["x"].shape[0]
-    run, _ = Launcher(backend, where["engine"]).start(
-        Job(Gradient(network), data, state, n_rows, n_rows)
-    )
-    return run.advance(1)["loss"][0], *run.state(["dweights[0]", "dbiases[0]"]).values()
+    data, values = ({k: backend.asarray(v) for k, v in part.items()} for part in (data, values))
+    step, launcher = CompiledStep(Gradient(network)), Launcher(**where)
+    run = StepRun(step, data, {"parameters": values}, launcher, data["x"].shape[0])
+    run.advance(1)
+    gradients = run.run.results()
+    return run.means()["loss"][0], *(gradients[f"result.{name}"] for name in values)
 
 
 @pytest.mark.parametrize(

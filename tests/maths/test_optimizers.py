@@ -5,8 +5,8 @@ import pytest
 
 from tests.helpers import assert_close
 from xpmlp import SGD, Adam, AdamW
-from xpmlp.maths.layers import Parameter
-from xpmlp.maths.optimizers import descend, slot_name
+from xpmlp.maths.layers.base import Parameter
+from xpmlp.maths.optimizers import OptimizerState, descend
 
 START, *GRADIENTS = np.random.default_rng(0).normal(size=(31, 4, 3))
 
@@ -14,10 +14,12 @@ START, *GRADIENTS = np.random.default_rng(0).normal(size=(31, 4, 3))
 def moved(optimizer, gradients, backend, dtype="float64", start=START, **factors):
     """Where the optimizer takes `start`."""
     p = Parameter("w", start.shape, **factors)
-    values = {slot_name(p, slot): backend.asarray(0 * start, dtype) for slot in optimizer.slots}
-    values |= {"w": backend.asarray(start, dtype), "t": backend.asarray(np.int64(0))}
+    slots = {slot: {"w": backend.asarray(0 * start, dtype)} for slot in optimizer.slots}
+    values = {"w": backend.asarray(start, dtype)}
+    state = OptimizerState(None, backend.asarray(np.int64(0)), slots)
     for dw in gradients:
-        values |= descend(optimizer, (p,), values, {"w": backend.asarray(dw, dtype)}, xp=backend.xp)
+        given = {"w": backend.asarray(dw, dtype)}
+        values, state = descend(optimizer, (p,), values, given, state, xp=backend.xp)
     assert values["w"].dtype == getattr(backend.xp, dtype)
     return values["w"]
 

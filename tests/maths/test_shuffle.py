@@ -8,12 +8,14 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from xpmlp.backend import to_numpy
-from xpmlp.maths.shuffle import shuffled
+from xpmlp.maths.random import Deck, shuffled
 
 
 def orders(n_rows, epochs, seed=0):
     """A row for each of `epochs`."""
-    return shuffled(np.arange(n_rows), n_rows, np.int64(seed), np.array(epochs)[:, None], xp=np)
+    return shuffled(
+        np.arange(n_rows), Deck.of(n_rows), np.int64(seed), np.array(epochs)[:, None], xp=np
+    )
 
 
 @given(st.integers(1, 5000), st.integers(0, 2**32 - 1), st.integers(0, 2**40))
@@ -60,10 +62,12 @@ def test_the_order_changes_with_the_epoch_and_the_seed():
 @pytest.mark.parametrize("n_rows", [50, 1000, 2**31 - 1, 2**33 + 5])
 def test_any_backend_finds_a_batchs_rows_alone_and_without_overflow(n_rows, backend):
     positions, seed, epoch = np.arange(n_rows - 40, n_rows), 2**32 - 1, 7
-    exact = shuffled(positions.astype(object), n_rows, seed, epoch, xp=np)  # Python's integers.
+    exact = shuffled(
+        positions.astype(object), Deck.of(n_rows), seed, epoch, xp=np
+    )  # Python's integers.
 
     positions, seed, epoch = (backend.asarray(a, "int64") for a in (positions, seed, epoch))
-    rows = to_numpy(shuffled(positions, n_rows, seed, epoch, xp=backend.xp)).tolist()
+    rows = to_numpy(shuffled(positions, Deck.of(n_rows), seed, epoch, xp=backend.xp)).tolist()
 
     assert rows == exact.tolist()
     assert len({row for row in rows if 0 <= row < n_rows}) == 40

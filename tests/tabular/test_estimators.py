@@ -227,14 +227,14 @@ def test_a_pickle_holds_no_module():
 
 @pytest.mark.parametrize(("calls", "is_fitted"), [(0, False), (15, True)])
 def test_ctrl_c_keeps_the_best_so_far(monkeypatch, calls, is_fitted):
-    evaluate, left = members.evaluate, iter(range(calls))
+    score, left = members.Validation.score, iter(range(calls))
 
     def interrupted(*arguments):
         if next(left, None) is None:
             raise KeyboardInterrupt
-        return evaluate(*arguments)
+        return score(*arguments)
 
-    monkeypatch.setattr(members, "evaluate", interrupted)
+    monkeypatch.setattr(members.Validation, "score", interrupted)
     fitted = regressor(n_members=3, n_threads=1)
     with pytest.raises(KeyboardInterrupt):
         fitted.fit(X, PRICE)

@@ -13,8 +13,8 @@ import xpmlp
 from tests.helpers import assert_close, assert_same_bits, parameters, problem, row_weights
 from tests.training.streams import EVERYTHING, assert_same_fit, cut, mapped, network
 from xpmlp import SGD, Adam, DivergenceError
-from xpmlp.training.large import ranks, windows
-from xpmlp.training.large.parallel import Deal, ParallelSession
+from xpmlp.data import ranks, windows
+from xpmlp.training.mpi import ParallelRun
 
 COMM = MPI.COMM_WORLD
 RANK, LAST = COMM.rank, COMM.size - 1
@@ -27,7 +27,7 @@ ONE_EMPTY = [[0, 30], [23, 0, 7]][COMM.size - 2]
 
 def shard(counts, batch_size=8):
     """The rows that this rank must hold for the global batches to be those of `X` in turn."""
-    deal, starts = Deal(counts, RANK), range(0, 30, batch_size)
+    deal, starts = ranks.RankSplit(counts, RANK), range(0, 30, batch_size)
     return np.array([i for k in starts for i in deal.part_of(k, min(k + batch_size, 30))], int)
 
 
@@ -85,16 +85,17 @@ def test_ranks_may_run_different_engines_and_meet_new_dtypes_on_the_way():
 
 
 def test_on_the_cpu_engine_the_gradients_are_added_up_where_they_are_computed(monkeypatch):
-    shared, update = [], ParallelSession._update
+    shared, update = [], ParallelRun._update
 
-    def watched(session):
-        for run in session._run, session._reader.run:
-            shared.append(np.shares_memory(session._terms.flat, run.peek("dweights[0]")))
-        return update(session)
+    def watched(parallel):
+        runs = filter(None, [parallel, parallel._contributor])
+        views = (run.run.peek("terms.gradients.weights[0]") for run in runs)
+        shared.append(all(np.shares_memory(parallel._flat, view) for view in views))
+        return update(parallel)
 
-    monkeypatch.setattr(ParallelSession, "_update", watched)
+    monkeypatch.setattr(ParallelRun, "_update", watched)
     fit(network(engine="compiled"))
-    assert shared == [True] * 16
+    assert shared == [True] * 8
 
 
 def test_a_step_takes_one_all_reduce():
@@ -212,7 +213,7 @@ def test_freezing_on_one_rank_is_refused():
 
 @pytest.mark.parametrize(("method", "call"), [("_contribute", 2), ("_update", 2), ("_update", 4)])
 def test_ctrl_c_on_one_rank_stops_all_on_the_same_step(method, call, monkeypatch):
-    calls, usual, net = [], getattr(ParallelSession, method), network()
+    calls, usual, net = [], getattr(ParallelRun, method), network()
 
     def interrupted(*arguments):
         calls.append(None)
@@ -220,10 +221,10 @@ def test_ctrl_c_on_one_rank_stops_all_on_the_same_step(method, call, monkeypatch
             os.kill(os.getpid(), signal.SIGINT)
         return usual(*arguments)
 
-    monkeypatch.setattr(ParallelSession, method, interrupted)
+    monkeypatch.setattr(ParallelRun, method, interrupted)
     with pytest.raises(KeyboardInterrupt):
         fit(net)
-    assert net._memory.optimizer["t"] == call - (method == "_contribute")
+    assert net._state.optimizer.t == call - (method == "_contribute")
     assert_same_everywhere(net)
 
 

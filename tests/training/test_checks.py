@@ -9,7 +9,7 @@ import pytest
 
 from tests.helpers import assert_same_bits, classifier, parameters, problem, regressor
 from xpmlp import MLP, SGD
-from xpmlp.training import ranges
+from xpmlp.data import ranges
 
 X, LABELS = problem()
 ONES = np.ones(22)

@@ -15,7 +15,7 @@ from tests.helpers import assert_close, assert_same_bits, parameters, problem, r
 from tests.training.streams import EVERYTHING, assert_same_fit, cut, network
 from xpmlp import SGD, DivergenceError
 from xpmlp.engines import Launcher
-from xpmlp.training.pacing import Pacer
+from xpmlp.engines.pacing import Pacer
 
 X, Y = problem(rows=50)
 S = row_weights(50)
@@ -54,8 +54,8 @@ def test_where_chunks_end_changes_no_bit(sizes, batch_size):
 
 
 def test_chunks_of_many_sizes_share_one_run(monkeypatch):
-    started, start = [], Launcher.start
-    monkeypatch.setattr(Launcher, "start", lambda *a: started.append(a) or start(*a))
+    started, start = [], Launcher.compile
+    monkeypatch.setattr(Launcher, "compile", lambda *a: started.append(a) or start(*a))
     network().fit(CHUNKS, epochs=3, batch_size=4)
     assert len(started) == 1
 
@@ -87,7 +87,7 @@ def test_a_source_may_refill_one_buffer():
 
 
 def test_the_next_chunk_is_read_while_this_one_trains(monkeypatch):
-    training, second_read, means = threading.Event(), threading.Event(), Pacer.means
+    training, second_read, advance = threading.Event(), threading.Event(), Pacer.advance
 
     def chunks():
         yield X[:24], Y[:24]
@@ -95,12 +95,12 @@ def test_the_next_chunk_is_read_while_this_one_trains(monkeypatch):
         second_read.set()
         yield X[24:], Y[24:]
 
-    def waiting(pacer, sweeps):
+    def waiting(*arguments):
         training.set()
         assert second_read.wait(10)
-        return means(pacer, sweeps)
+        return advance(*arguments)
 
-    monkeypatch.setattr(Pacer, "means", waiting)
+    monkeypatch.setattr(Pacer, "advance", waiting)
     assert len(network().fit(chunks(), epochs=1, batch_size=8).loss) == 1
 
 

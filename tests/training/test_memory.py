@@ -8,7 +8,8 @@ import pytest
 from tests.helpers import REFERENCE, assert_same_bits, parameters, problem
 from xpmlp import MLP, SGD
 from xpmlp.backend import NUMPY
-from xpmlp.training import checks, memory
+from xpmlp.data import checks
+from xpmlp.training import limits
 
 
 def test_a_network_too_large_for_memory_is_refused_with_its_sizes():
@@ -21,7 +22,7 @@ def test_a_network_too_large_for_memory_is_refused_with_its_sizes():
     [(22, 200_000, "Training 9,003 parameters.*plain SGD"), (500, 10**6, "batch_size=500")],
 )
 def test_training_that_cannot_fit_is_refused_and_its_cure_works(rows, limit, message, monkeypatch):
-    monkeypatch.setattr(memory, "memory_bytes", lambda: limit)
+    monkeypatch.setattr(limits, "memory_bytes", lambda: limit)
     (x, y), net = problem("reals", rows), MLP([5, 1000, 3], seed=0, **REFERENCE)
     before = parameters(net)
 

@@ -12,12 +12,12 @@ from tests.helpers import (
     with_biases,
 )
 from xpmlp import MLP, SGD
-from xpmlp.training import predict
+from xpmlp.training import limits
 
 
 @pytest.mark.parametrize("rows", [1, 32, 33, 100])
 def test_batches_join_up_into_the_whole(rows, where, monkeypatch):
-    monkeypatch.setattr(predict, "MOST_ROWS", 32)
+    monkeypatch.setattr(limits, "MOST_ROWS", 32)
     (x, y), net = problem(rows=rows), with_biases(classifier(**where))
     whole = net.backprop(x, y)
 

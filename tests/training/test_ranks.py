@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import xpmlp
 from tests.helpers import assert_same_bits, parameters
 from tests.training.mpiexec import mpiexec
-from xpmlp.training.large.parallel import Deal
+from xpmlp.data.ranks import RankSplit
 
 JOB = """
 import os, signal, sys
@@ -33,7 +33,7 @@ net.fit(x, x[:, 0], checkpoint=path, resume=True, comm=comm, **options)
 
 @given(st.lists(st.integers(0, 60), min_size=1, max_size=9).filter(any), st.integers(1, 40))
 def test_every_batch_is_whole_and_each_rank_gives_all_its_rows_evenly(counts, size):
-    total, deals = sum(counts), [Deal(counts, rank) for rank in range(len(counts))]
+    total, deals = sum(counts), [RankSplit(counts, rank) for rank in range(len(counts))]
     batches = [range(start, min(start + size, total)) for start in range(0, total, size)]
     parts = [[deal.part_of(batch.start, batch.stop) for deal in deals] for batch in batches]
 
@@ -60,5 +60,5 @@ def test_a_killed_job_resumes_from_its_checkpoint_to_the_same_bits(tmp_path):
 
     (_, whole), (killed, halfway), (ended, resumed) = job("a", 0), job("b", 3), job("b", 1)
 
-    assert (killed != 0, ended, halfway._memory.epochs) == (True, 0, 2)
+    assert (killed != 0, ended, halfway._state.random.epochs) == (True, 0, 2)
     assert_same_bits(parameters(resumed), parameters(whole))

@@ -18,15 +18,15 @@ from tests.helpers import (
 )
 from xpmlp import MLP, SGD, History
 from xpmlp.maths.schedules import StepDecay
-from xpmlp.training import fit, predict
-from xpmlp.training.session import Session
+from xpmlp.training import limits, trainer
+from xpmlp.training.trainer import Trainer
 
 X, Y = problem()
 
 
 @pytest.mark.parametrize("of", ["loss", "one output", "the largest"])
 def test_input_gradients_are_those_of_predict_in_any_batches(where, monkeypatch, of):
-    monkeypatch.setattr(predict, "MOST_ROWS", 32)
+    monkeypatch.setattr(limits, "MOST_ROWS", 32)
     options = {"normalization": "batch", "dropout": 0.5, "input_scale": 0.5, "dtype": "float64"}
     (x, y), reference = problem(rows=35), classifier(**options, **REFERENCE)
     figure, arguments = {
@@ -55,8 +55,8 @@ def test_an_impossible_output_is_refused(arguments):
 
 
 def test_snapshots_hold_the_parameters_of_their_epochs_and_are_copied_only_then(where, monkeypatch):
-    copied, copy = [], Session.parameters
-    monkeypatch.setattr(Session, "parameters", lambda s: copied.append(len(s.losses)) or copy(s))
+    copied, copy = [], Trainer.state
+    monkeypatch.setattr(Trainer, "state", lambda t: copied.append(t.epochs) or copy(t))
     history = classifier(**where).fit(X, Y, epochs=7, batch_size=8, snapshots=3)
     assert (copied, list(history.snapshots)) == ([3, 6, 7], [3, 6])
 
@@ -89,7 +89,7 @@ def test_a_network_that_cannot_tell_the_classes_apart_is_not_called_right(where)
 
 def test_the_history_has_each_epochs_rate_and_no_time_spent_in_callbacks(where, monkeypatch):
     clock = itertools.count()
-    monkeypatch.setattr(fit, "perf_counter", lambda: next(clock))
+    monkeypatch.setattr(trainer, "perf_counter", lambda: next(clock))
     options = {"optimizer": SGD(0.1), "schedule": StepDecay(2, 0.5), "epochs": 5}
 
     def dawdle(net, history):
@@ -168,7 +168,7 @@ def test_explain_shows_the_plan_and_the_source_and_trains_nothing():
     plan, everything = net.explain(source=False), net.explain()
 
     assert "tanh" in plan
-    assert "weights[0].m" in plan
+    assert "slots.m.weights[0]" in plan
     assert "define " in everything.removeprefix(plan)
     assert "define " not in plan
     assert net.explain(SGD(clip_norm=1.0), source=False).count("phase ") > plan.count("phase ")

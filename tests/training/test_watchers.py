@@ -5,7 +5,7 @@ import pytest
 
 from tests.helpers import assert_close, assert_same_bits, classifier, parameters, problem
 from xpmlp import MLP, SGD, DivergenceError
-from xpmlp.training.patience import Patience
+from xpmlp.training.history import Patience
 
 
 def walker(where):
@@ -25,15 +25,12 @@ def bias(net):
 
 
 def test_patience_counts_epochs_since_the_last_fall_beyond_the_tolerance():
-    patience, left = Patience(3, tolerance=0.5), []
-    for epoch, figure in enumerate([9, 9, 8, 7.9, 8, 7.8]):
-        patience.observe(figure, {"epoch": epoch})
+    patience, left, is_best = Patience(3, tolerance=0.5), [], []
+    for figure in [9, 9, 8, 7.9, 8, 7.8]:
+        is_best.append(patience.observe(figure))
         left.append(patience.left)
-    assert (left, patience.best, patience.best_parameters) == (
-        [3, 2, 3, 2, 1, 0],
-        7.8,
-        {"epoch": 5},
-    )
+    assert (left, patience.best) == ([3, 2, 3, 2, 1, 0], 7.8)
+    assert is_best == [True, False, True, True, False, True]
 
 
 @pytest.mark.parametrize(

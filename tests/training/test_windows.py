@@ -21,8 +21,8 @@ from tests.helpers import (
 from tests.training.streams import EVERYTHING, assert_same_fit, mapped, network
 from xpmlp import MLP, SGD, Adam
 from xpmlp.backend import NUMPY
-from xpmlp.training.large import windows
-from xpmlp.training.large.sources import Whole
+from xpmlp.data import windows
+from xpmlp.data.readers import Whole
 
 X, Y = problem(rows=100)
 IN_TURN = {"epochs": 2, "batch_size": 8, "shuffle": False}

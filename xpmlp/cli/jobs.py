@@ -9,8 +9,6 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any
 
-import numpy as np
-
 from xpmlp import History, load
 from xpmlp.arrays import Array
 from xpmlp.cli.options import PICTURES, TABLES
@@ -58,13 +56,3 @@ def open_model(options: Namespace) -> tuple[Any, Any]:
     runner = model.net if KINDS[name] == PICTURES else model
     runner.engine, runner.n_threads = options.engine or "auto", options.threads
     return model, job_for(KINDS[name], options)
-
-
-def hold_out(groups: Array, share: float, seed: int) -> Array:
-    """True for about `share` of the rows of each group, but never for all of one."""
-    rng, held = np.random.default_rng(seed), np.zeros(len(groups), bool)
-    order = np.lexsort((rng.random(len(groups)), groups))
-    _, starts, sizes = np.unique(groups[order], return_index=True, return_counts=True)
-    wanted = np.minimum(np.rint(share * sizes), sizes - 1)
-    held[order] = np.arange(len(groups)) < np.repeat(starts + wanted, sizes)
-    return held

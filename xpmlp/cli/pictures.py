@@ -11,9 +11,10 @@ import numpy as np
 
 from xpmlp import MLP, SGD, Adam, AdamW, History, Optimizer, RMSprop
 from xpmlp.arrays import Array
-from xpmlp.cli.jobs import Batch, Trained, hold_out
+from xpmlp.cli.jobs import Batch, Trained
 from xpmlp.cli.printing import aligned, counted, say, some
 from xpmlp.cli.scores import check_classes
+from xpmlp.data.holdout import hold_out
 from xpmlp.extras import extra
 from xpmlp.io.folders import labelled_pictures, pictures_in, split_of
 from xpmlp.io.pictures import check_size, decode, row_length

@@ -8,20 +8,22 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from xpmlp.backend import Backend
 from xpmlp.compiler.graph import Untraceable
-from xpmlp.engines.interface import Engine, Function, Job, Run
-from xpmlp.engines.reference import ReferenceEngine
+from xpmlp.engines.interface import Engine
 from xpmlp.forks import forks_held
 from xpmlp.interrupts import signals_held
 from xpmlp.machine import default_threads
+from xpmlp.validation import count, one_of
 
 if TYPE_CHECKING:
     from xpmlp.engines.cpu.engine import CpuEngine
+
+T = TypeVar("T")
 
 ENGINES = ("auto", "reference", "compiled")
 PRECISIONS = ("tf32", "bfloat16")
@@ -38,35 +40,28 @@ class EngineWarning(UserWarning):
 
 @dataclass(frozen=True)
 class Launcher:
-    """Starts jobs on the engine that the user chose."""
+    """Where a step runs: the user's choice of backend and engine, and the engine's settings."""
 
     backend: Backend
     engine: str = "auto"
     n_threads: int | None = None
     precision: str | None = None
 
-    def start(self, job: Job) -> tuple[Run, str]:
-        """A run of `job`, and the name of the engine that has it."""
-        if self.engine != "reference":
-            try:
-                return self._compiled().start(job), "compiled"
-            except (EngineError, Untraceable) as error:
-                if self.engine == "compiled":
-                    cure = 'Pass engine="auto" or "reference" to run without compiling.'
-                    raise EngineError(f"xpmlp cannot compile: {error}. {cure}") from error
-                _say_once(str(error))
-        return ReferenceEngine(self.backend).start(job), "reference"
+    def compile(self, attempt: Callable[[Engine], T]) -> T | None:
+        """`attempt` with the compiled engine; or None, if the reference engine is to run instead.
 
-    @property
-    def has_functions(self) -> bool:
-        return self.engine != "reference" and self.backend.xp is np
-
-    def function(self, job: Job) -> Function | None:
-        """A job of one short step as a function, if it can be compiled."""
-        try:
-            return _cpu_engine()(self.n_threads or default_threads()).function(job)
-        except (EngineError, Untraceable):
+        This is the only way to fall back, so that never happens in silence.
+        """
+        if self.engine == "reference":
             return None
+        try:
+            return attempt(self._compiled())
+        except (EngineError, Untraceable) as error:
+            if self.engine == "compiled":
+                cure = 'Pass engine="auto" or "reference" to run without compiling.'
+                raise EngineError(f"xpmlp cannot compile: {error}. {cure}") from error
+            _say_once(str(error))
+        return None
 
     def _compiled(self) -> Engine:
         if self.backend.on_gpu:
@@ -82,6 +77,19 @@ class Launcher:
         if self.backend.xp is not np:
             raise EngineError(f"there is no compiled engine for the {self.backend.name} backend")
         return _cpu_engine()(self.n_threads or default_threads())
+
+
+def check_launcher(
+    backend: Backend, engine: str, n_threads: int | None, precision: str | None, dtype: str
+) -> Launcher:
+    """A launcher from a user's settings, for a model of `dtype`."""
+    one_of("engine", engine, ENGINES)
+    if precision is not None:
+        one_of("precision", precision, PRECISIONS)
+        if dtype != "float32":
+            raise ValueError(f'precision={precision!r} needs dtype="float32". Drop one.')
+    threads = None if n_threads is None else count("n_threads", n_threads)
+    return Launcher(backend, engine, threads, precision)
 
 
 @cache

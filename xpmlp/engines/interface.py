@@ -1,12 +1,31 @@
 """What an engine does: it runs a pure function over batch after batch of rows."""
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from xpmlp.arrays import Array, Arrays, Namespace
+from xpmlp.compiler.trace import Traced
 from xpmlp.sparse import Sparse
+
+LOG_LENGTH = 2**14
+NONFINITE = "nonfinite"
+"""A scalar that a program may log. It is NaN if what the program read may not all be finite."""
+
+
+def nonfinite_flag(arrays: Iterable[Array], xp: Namespace) -> Array:
+    """A scalar to log as `NONFINITE`: 0 if all these arrays are finite, and otherwise NaN."""
+    totals: list[Array] = []
+    for x in arrays:  # Totals with as many rows share a loop, and then one sum down those.
+        total = xp.sum(0 * x, axis=1) if x.ndim == 2 else xp.sum(0 * x)
+        is_alike = totals and _extents(total) == _extents(totals[-1])
+        totals.append(total + totals.pop() if is_alike else total)
+    return sum(xp.sum(total) for total in totals)
+
+
+def _extents(x: Array) -> Any:
+    return getattr(x, "extents", None) or x.shape
 
 
 class Batch(Protocol):
@@ -23,13 +42,19 @@ class Batch(Protocol):
     def rows_of(self, data: Array) -> Array:
         """The rows of `data` at `positions`."""
 
+    def order(self, function: Callable[[Array, Array], Array]) -> Array:
+        """`function(positions, sweep)`, which gives a number for each position.
+
+        It may read no state that a step changes, so an engine may call it for many steps at once.
+        """
+
 
 class Program(Protocol):
     """One step, as a pure function.
 
-    It gets the job's data and state by name. Each array it returns is one of three things:
-    the next value of the state with that name, a scalar to log, or a result with a row for each
-    row of the batch.
+    It gets the job's data and state by name. Each array it returns is the next value of the state
+    with that name, or a scalar to log, or a result: one with a row for each row of the batch, or
+    any array under the name `RESULT`.
     """
 
     def __call__(self, values: Arrays, batch: Batch, *, xp: Namespace) -> Arrays: ...
@@ -46,9 +71,6 @@ class Job:
     """Arrays of up to two dimensions, which an engine may copy into a layout of its own."""
     n_rows: int
     batch_size: int
-    unchanging: bool = False
-    """Whether the program is hashable, and equal ones always compute the same. If not, it is
-    traced for every run, so that no change in what it reads can leave a kernel stale."""
 
     @property
     def steps_per_sweep(self) -> int:
@@ -74,6 +96,12 @@ class Job:
         )
 
 
+def check_log_has_room(steps: int) -> None:
+    """Refuse to go `steps` past the last reading of a run's logs, if they cannot hold so many."""
+    if steps > LOG_LENGTH:
+        raise ValueError(f"A run logs {LOG_LENGTH} steps, not {steps}. Read its logs sooner.")
+
+
 class Run(Protocol):
     """A job in progress. After the last batch, which may be short, it starts at row 0 again."""
 
@@ -81,8 +109,14 @@ class Run(Protocol):
     def steps(self) -> int:
         """How many steps are done. If Ctrl-C ends `advance`, no step is left half done."""
 
-    def advance(self, steps: int) -> Arrays:
-        """Take more steps, and return each logged scalar as a NumPy array with one entry a step."""
+    def advance(self, steps: int) -> None:
+        """Take more steps. On a GPU they are only queued."""
+
+    def logs(self) -> Arrays:
+        """Each logged scalar as a NumPy array, with an entry for each step since the last call.
+
+        This waits for the device. Call it at least every `LOG_LENGTH` steps, and before `load`.
+        """
 
     def load(self, job: Job) -> None:
         """Keep the state, and count from step 0 again, on the data of a job of the same `form`."""
@@ -109,28 +143,40 @@ class Run(Protocol):
         """The current state, or some of it, in arrays that the run will not touch again."""
 
     def results(self) -> Arrays:
-        """The row results of the whole data, once a sweep is complete."""
+        """The results of the whole data, once a sweep is complete."""
 
     def explain(self) -> list[str]:
         """The plan, and then any generated source."""
 
 
-DOUBT = "doubt"
-"""A scalar that the program of a `Function` gives. Unless it is 0, the results are withheld."""
+class CompiledRun(Run, Protocol):
+    def set_constants(self, constants: Array) -> None:
+        """Give the constants of the run's graph their values, before its first step or later."""
 
 
 class Function(Protocol):
     """A job of one step, whose arrays are all read where they lie, and whose results are new."""
 
+    key: Any
+    """What it is kept under among the spares, between calls."""
     size: int
     """The bytes that it holds."""
+    places: dict[str, int]
+    """The index of each result, by its store's name."""
+    nonfinite_flag: Any
+    """Its one entry is the last call's `NONFINITE`, or 0 if the program has none."""
 
-    def __call__(self, arrays: tuple[object, ...], trusted: bool = False) -> list[Array] | None:
+    def __call__(self, arrays: tuple[object, ...], constants: Array) -> list[Array] | None:
         """The results for data and state like the job's, in its order; and for anything else, None.
 
-        The data may have any number of rows up to a batch. If `trusted`, doubt is ignored.
+        The data may have any number of rows up to a batch.
         """
 
 
 class Engine(Protocol):
-    def start(self, job: Job) -> Run: ...
+    """A compiled engine. `traced` is the graph of the job's program."""
+
+    def start(self, job: Job, traced: Traced) -> CompiledRun: ...
+
+    def function(self, job: Job, traced: Traced) -> Function | None:
+        """A job of one step as a function, or None if a run would serve better."""

@@ -1,25 +1,19 @@
 """The reference engine: call the program on real arrays, once a batch."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from xpmlp.arrays import Array, Arrays
 from xpmlp.backend import Backend, to_numpy
+from xpmlp.compiler.trace import is_result
 from xpmlp.engines.interface import Job, Run
 from xpmlp.sparse import Sparse
 
 STEPS_BETWEEN_FLUSHES = 64
-
-
-@dataclass(frozen=True)
-class ReferenceEngine:
-    backend: Backend
-
-    def start(self, job: Job) -> "ReferenceRun":
-        return ReferenceRun(job, self.backend)
+ROWS_ORDERED_AT_ONCE = 2**16
 
 
 @dataclass(frozen=True)
@@ -27,7 +21,10 @@ class RealBatch:
     backend: Backend
     start: int
     stop: int
-    n_sweeps: int
+    n_sweeps: int = 0
+    n_rows: int = 0
+    orders: dict[int, tuple[int, Array]] = field(default_factory=dict)
+    """For the latest sweep, a position and the order of the rows from there on."""
 
     @property
     def positions(self) -> Array:
@@ -44,34 +41,56 @@ class RealBatch:
             return data.take(np.arange(self.start, self.stop))
         return data[self.start : self.stop, :]
 
+    def order(self, function: Callable[[Array, Array], Array]) -> Array:
+        """Computed for many batches at once: shuffling one takes as many operations as a step."""
+        first, rows = self.orders.get(self.n_sweeps, (0, None))
+        if rows is None or self.stop > first + rows.shape[0]:
+            stop = max(min(self.start + ROWS_ORDERED_AT_ONCE, self.n_rows), self.stop)
+            first, rows = self.start, function(replace(self, stop=stop).positions, self.sweep)
+            self.orders.clear()
+            self.orders[self.n_sweeps] = first, rows
+        return rows[self.start - first : self.stop - first]
+
 
 class ReferenceRun:
     def __init__(self, job: Job, backend: Backend) -> None:
         self._job, self._backend = job, backend
         # One attribute, so that Ctrl-C cannot fall between the count and the state.
         self._progress = 0, job.state
+        self._logs: dict[int, Arrays] = {}
         self._results: dict[str, dict[int, Array]] = defaultdict(dict)
+        self._orders: dict[int, tuple[int, Array]] = {}
 
     @property
     def steps(self) -> int:
         return self._progress[0]
 
-    def advance(self, steps: int) -> Arrays:
+    def advance(self, steps: int) -> None:
         # Overflow is for the caller to notice in the results, as it is on every other engine.
         with self._backend.active(), np.errstate(all="ignore"):
-            logs = [self._step() for _ in range(steps)]
+            for _ in range(steps):
+                self._step()
+
+    def logs(self) -> Arrays:
+        logs, self._logs = [log for step, log in self._logs.items() if step < self.steps], {}
+        if not (logs and logs[0]):
+            return {}
+        with self._backend.active():
             stack = self._backend.xp.stack
-            return {name: to_numpy(stack([log[name] for log in logs])) for name in logs[0]}
+            table = to_numpy(stack([stack([log[name] for log in logs]) for name in logs[0]]))
+        return dict(zip(logs[0], table, strict=True))
 
     def load(self, job: Job) -> None:
         self._job.check_can_load(job)
         self._job, self._progress = job, (0, self._progress[1])
         self._results.clear()
+        self._orders.clear()
 
     def assign(self, state: Arrays) -> None:
         with self._backend.active():
             copies = {name: self._backend.xp.asarray(x, copy=True) for name, x in state.items()}
         self._progress = self.steps, {**self._progress[1], **copies}
+        self._orders.clear()
 
     def peek(self, name: str) -> Array:
         return self._progress[1][name]
@@ -92,25 +111,27 @@ class ReferenceRun:
     def results(self) -> Arrays:
         with self._backend.active():
             concat = self._backend.xp.concat
-            return {name: concat(list(rows.values())) for name, rows in self._results.items()}
+            parts = {name: [*steps.values()] for name, steps in self._results.items()}
+            return {name: concat(x) if len(x) > 1 else x[0] for name, x in parts.items()}
 
     def explain(self) -> list[str]:
         return ["The reference engine runs the equations as they are written, with no plan."]
 
-    def _step(self) -> Arrays:
+    def _step(self) -> None:
         job, (steps, state) = self._job, self._progress
         sweeps, index = divmod(steps, job.steps_per_sweep)
-        start = index * job.batch_size
-        batch = RealBatch(self._backend, start, min(start + job.batch_size, job.n_rows), sweeps)
+        start, stop = index * job.batch_size, min((index + 1) * job.batch_size, job.n_rows)
+        batch = RealBatch(self._backend, start, stop, sweeps, job.n_rows, self._orders)
         outputs = dict(job.program({**job.data, **state}, batch, xp=self._backend.xp))
-        others = {name: value for name, value in outputs.items() if name not in state}
-        for name, value in others.items():
-            if value.ndim:
+        self._logs[steps] = log = {}
+        for name, value in outputs.items():
+            if name in state:
+                outputs[name] = value if steps % STEPS_BETWEEN_FLUSHES else self._flushed(value)
+            elif value.ndim or is_result(name):
                 self._results[name][index] = value
-        if steps % STEPS_BETWEEN_FLUSHES == 0:
-            outputs |= {name: self._flushed(outputs[name]) for name in state if name in outputs}
+            else:
+                log[name] = value
         self._progress = steps + 1, {name: outputs.get(name, old) for name, old in state.items()}
-        return {name: value for name, value in others.items() if not value.ndim}
 
     def _flushed(self, x: Array) -> Array:
         """A decaying average would end on a denormal, and stay there, slowing every step."""

@@ -8,20 +8,13 @@ import numpy as np
 
 from xpmlp.arrays import Array, Arrays
 from xpmlp.compiler.graph import Node, Size
-from xpmlp.compiler.trace import Input, Traced
+from xpmlp.compiler.trace import Input
 from xpmlp.engines.interface import Job
 from xpmlp.sparse import PARTS, SciPySparse
 
-_remembered = lru_cache(maxsize=128)(Traced)
-
-
-def graph_of(job: Job, state: str = "state") -> Traced:
-    """`state` is the kind of input that the job's state is."""
-    program: Any = job.program
-    return (_remembered if job.unchanging else Traced)(program, inputs_of(job, state))
-
 
 def inputs_of(job: Job, state: str) -> tuple[Input, ...]:
+    """A job's arrays as a trace's inputs. `state` is the kind of input that its state is."""
     inputs = []
     for name, x in job.data.items():
         if x.ndim != 2 or x.shape[0] != job.n_rows:
@@ -71,10 +64,17 @@ def readable(array: Array) -> Array:
 
 
 def outputs(
-    stores: list[Node], kind: str, rows: int, empty: Callable[..., Array]
+    stores: list[Node], kinds: tuple[str, ...], rows: int, empty: Callable[..., Array]
 ) -> dict[str, Array]:
+    """New arrays for the outputs of these kinds. A log, or a result by rows, gets `rows` rows."""
     return {
-        store.attr.name: empty((rows, store.cols)[: max(store.attr.ndim, 1)], store.dtype)
-        for store in stores
-        if store.attr.kind == kind
+        x.attr.name: empty((rows,) if x.attr.kind == "log" else shape_of(x, rows), x.dtype)
+        for x in stores
+        if x.attr.kind in kinds
     }
+
+
+def shape_of(store: Node, n_rows: Any) -> tuple[Any, ...]:
+    """The shape of a result, with `n_rows` for the batch's."""
+    shape = n_rows if store.rows is Size.BATCH else store.rows, store.cols
+    return (store.cols,) if store.attr.ndim == 1 and store.rows == 1 else shape[: store.attr.ndim]

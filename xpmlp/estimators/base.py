@@ -1,21 +1,21 @@
-"""The course of a fit, which the two estimators share."""
+"""The stages of a fit, which the two estimators share."""
 
 from abc import ABC, abstractmethod
-from typing import Self
+from typing import Any, Self
 
 from xpmlp.arrays import Array, Arrays
 from xpmlp.backend import NUMPY, Backend
 from xpmlp.estimators import lbfgs
-from xpmlp.estimators.epochs import Epochs, Progress
+from xpmlp.estimators.epochs import Carried, Epochs
 from xpmlp.estimators.fitted import Snapshot
-from xpmlp.estimators.holdout import Validation, hold_out
+from xpmlp.estimators.holdout import Scorer, hold_out
 from xpmlp.estimators.inputs import check_x, dataset, for_training, is_float32
 from xpmlp.estimators.orders import Randomness
 from xpmlp.estimators.recipe import Recipe, recipe_of
 from xpmlp.estimators.saving import Saving
-from xpmlp.training.architecture import dtype_name
-from xpmlp.training.options import check_callbacks
-from xpmlp.training.state import DivergenceError, Memory
+from xpmlp.model.parameters import Parameters
+from xpmlp.training.state import DivergenceError, RandomState, TrainState
+from xpmlp.validation import check_callbacks, dtype_name
 
 Rows = tuple[Array, Array, Array]
 """X, y and sample weights, as the user passed them."""
@@ -69,7 +69,7 @@ class BaseMLP(Saving, ABC):
         return y
 
     def _weigh(self, y: Array, s: Array, *, incremental: bool) -> Array:
-        """The weights of the training rows. Validation rows keep `s`."""
+        """The weights of the training rows, from their sample weights `s`."""
         return s
 
     def _strata(self, y: Array) -> Array:
@@ -94,13 +94,13 @@ class BaseMLP(Saving, ABC):
             dtype = self._dtype(x, first=first)
             recipe = recipe_of(self, x.shape[1], self.n_outputs_, self.out_activation_, dtype)
             if first:
-                self._begin(recipe, random, keep_weights=going_on and hasattr(self, "coefs_"))
+                self._begin(recipe, random, keep_weights=going_on and "coefs_" in vars(self))
             else:
                 self._resume(recipe)
             self._architecture = recipe.architecture
             if not fitted:  # It has no finite weights to go back to but these.
                 untrained = Snapshot(self)
-            self._train(recipe, (x, y, rows[2]), held_out, random, incremental=incremental)
+            self._fit_rows(recipe, (x, y, rows[2]), held_out, random, incremental=incremental)
         except BaseException as error:
             (untrained if isinstance(error, DivergenceError) else before).restore()
             raise
@@ -114,31 +114,34 @@ class BaseMLP(Saving, ABC):
         return "float32" if is_float32(x) else "float64"
 
     def _begin(self, recipe: Recipe, random: Randomness, *, keep_weights: bool) -> None:
-        """`keep_weights` is for those assigned to an estimator that was never fitted."""
+        """Start a new network, from weights that are drawn, or were assigned before any fit."""
         if keep_weights and not hasattr(self, "intercepts_"):
             raise ValueError("coefs_ was assigned without intercepts_. Assign both, or neither.")
-        self._network, self._progress = recipe.network, Progress()
-        self.n_iter_, self.t_, self.n_layers_ = 0, 0, len(recipe.network.sizes)
-        parameters = self._values(NUMPY) if keep_weights else recipe.draw(random.state)
-        self._keep(parameters, Memory(int(random.state.randint(2**31)) if recipe.is_random else 0))
+        if keep_weights:
+            lists = [self.__dict__.pop(name) for name in ("coefs_", "intercepts_")]
+            assigned = Parameters(recipe.network.layout, *lists, others={})  # type: ignore[misc]
+            parameters = assigned.checked(recipe.network.dtype, NUMPY, self._names)
+        else:
+            parameters = dict(recipe.draw(random.state))
+        self._network, self._carried = recipe.network, Carried()
+        self.n_iter_, self.t_, self.n_layers_ = 0, 0, len(recipe.network.layout.sizes)
+        seed = int(random.state.randint(2**31)) if recipe.is_random else 0
+        self._keep(TrainState(parameters, None, RandomState(seed)))
         for name in RECORDS:
             self.__dict__.pop(name, None)
 
     def _resume(self, recipe: Recipe) -> None:
-        """The optimizer's state is of no use to weights of other shapes or another dtype."""
-        old, new = self._network, recipe.network
-        if old is not new and (old.sizes, old.dtype) != (new.sizes, new.dtype):
-            self._memory = Memory(self._memory.seed)
-        self._network, self.n_layers_ = new, len(new.sizes)
+        """Go on with the weights, and with the optimizer's state unless shapes or dtype differ."""
+        old, new, (held, optimizer, random) = self._network, recipe.network, self._state
+        if old is not new:
+            if (old.layout.sizes, old.dtype) != (new.layout.sizes, new.dtype):
+                optimizer, random = None, RandomState(random.seed)
+            self._network, self.n_layers_ = new, len(new.layout.sizes)
+            parameters = Parameters(new.layout, held.weights, held.biases, {})
+            self._held = TrainState(parameters, optimizer, random)
 
-    def _train(
-        self,
-        recipe: Recipe,
-        rows: Rows,
-        held_out: Rows | None,
-        random: Randomness,
-        *,
-        incremental: bool,
+    def _fit_rows(
+        self, recipe: Recipe, rows: Rows, held_out: Any, random: Randomness, *, incremental: bool
     ) -> None:
         check_callbacks(self.callbacks or (), "estimator")
         launcher = self._launcher(rows[0])
@@ -156,8 +159,8 @@ class BaseMLP(Saving, ABC):
             lbfgs.fit(self, data, launcher)
             return
         score = None if self.scoring == "loss" else self._score
-        validation = None if held is None else Validation(network, held, launcher, score)
-        Epochs(self, recipe, data, validation, random, launcher, incremental=incremental).run()
+        scorer = None if held is None else Scorer(network, held, launcher, score)
+        Epochs(self, recipe, data, scorer, random, launcher, incremental=incremental).run()
 
     def _dataset(self, backend: Backend, x: Array, y: Array, s: Array, suffix: str = "") -> Arrays:
         return dataset(self._network, backend, x, self._encode(y), s, suffix)

@@ -12,11 +12,10 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target, unique_labels
 
 from xpmlp.arrays import Array
-from xpmlp.backend import NUMPY
+from xpmlp.data.weights import ClassWeight, Weighting
 from xpmlp.estimators.base import BaseMLP
 from xpmlp.estimators.inputs import check_y, like, on_host
 from xpmlp.maths.activations import Activation
-from xpmlp.training.weighting import ClassWeight, weigh_classes
 
 
 @dataclass(repr=False, eq=False)
@@ -139,7 +138,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
                 f"class_weight={self.class_weight!r} would follow each call's rows, and not the "
                 "whole data's. Pass a dict, as from sklearn.utils.compute_class_weight."
             )
-        return weigh_classes(self._network, NUMPY, y, self.class_weight, s, self.classes_.tolist())
+        weighting = Weighting(self._network, self.class_weight, self.classes_.tolist())
+        return weighting.products({"y": y, "sample_weight": s})
 
     def _strata(self, y: Array) -> Array:
         return None if self._is_multilabel else y[:, 0]

@@ -2,26 +2,30 @@
 
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sklearn.exceptions import ConvergenceWarning
 
 from xpmlp.arrays import Arrays
+from xpmlp.data.sources import ArraySource
 from xpmlp.engines import Launcher
-from xpmlp.estimators.holdout import Validation
+from xpmlp.engines.step import CompiledStep
+from xpmlp.estimators.holdout import Scorer
 from xpmlp.estimators.orders import Randomness
 from xpmlp.estimators.recipe import Recipe
-from xpmlp.maths.settings import number
-from xpmlp.training.options import asks_to_stop
-from xpmlp.training.patience import Patience
-from xpmlp.training.session import Descent, Session
+from xpmlp.model.own_loop import train_once
+from xpmlp.training.history import FitProgress, Patience
+from xpmlp.training.loop import Hook
+from xpmlp.training.steps import Train
+from xpmlp.training.trainer import Trainer
+from xpmlp.validation import number
 
 LOWEST_ADAPTIVE_RATE = 1e-6
 
 
 @dataclass(frozen=True)
-class Progress:
+class Carried:
     """What carries over from one `partial_fit` to the next."""
 
     waited: int = 0
@@ -32,49 +36,68 @@ class Progress:
 
 
 class Epochs:
-    """Drives a session, and keeps the estimator's fitted attributes up to date."""
+    """One call's epochs. Its hook keeps the estimator's fitted attributes up to date."""
 
     def __init__(
         self,
         model: Any,
         recipe: Recipe,
         data: Arrays,
-        validation: Validation | None,
+        scorer: Scorer | None,
         random: Randomness,
         launcher: Launcher,
         *,
         incremental: bool,
     ) -> None:
-        _ready_the_records(model, validating=validation is not None, incremental=incremental)
-        self._model, self._validation, self._incremental = model, validation, incremental
-        self._by_score = validation is not None and model.early_stopping
-        self._n_rows, progress = data["x"].shape[0], model._progress
-        self._patience = Patience(model.n_iter_no_change + 1, model.tol, waited=progress.waited)
+        _ready_the_records(model, validating=scorer is not None, incremental=incremental)
+        self._model, self._scorer, self._incremental = model, scorer, incremental
+        self._by_score = scorer is not None and model.early_stopping
+        self._n_rows, carried = data["x"].shape[0], model._carried
+        self._patience = Patience(model.n_iter_no_change + 1, model.tol, waited=carried.waited)
         if not self._by_score and model.best_loss_ is not None:
             self._patience.best = model.best_loss_
-        self._cuts, self._rate = progress.cuts, _learning_rate(model, progress.cuts)
+        self._cuts = carried.cuts
 
-        size = _batch_size(model, self._n_rows)
-        order = model.shuffle and random.orders(self._n_rows, single_batch=size >= self._n_rows)
-        schedule = recipe.schedule, progress.calls % model.max_iter, model.max_iter
-        assert recipe.optimizer is not None
-        descent = Descent(recipe.optimizer, size, order, self._rate, *schedule)
-        parameters = model._values(launcher.backend)
-        self._session = Session(recipe.network, parameters, model._memory, data, descent, launcher)
+        self._recipe, self._data, self._launcher = recipe, data, launcher
+        self._size = size = _batch_size(model, self._n_rows)
+        is_whole = size >= self._n_rows
+        self._order = model.shuffle and random.orders(self._n_rows, single_batch=is_whole)
 
     def run(self) -> None:
-        model, session = self._model, self._session
+        """Train, and leave what the next `partial_fit` goes on from."""
+        model, recipe = self._model, self._recipe
+        assert recipe.optimizer is not None
+        step = self._at_its_rate(Train(recipe.network, recipe.optimizer, recipe.schedule))
+        is_one_step = self._incremental and self._size >= self._n_rows
+        if is_one_step and not (recipe.schedule or model.callbacks):
+            if callable(self._order):  # The generator must move on as scikit-learn's does.
+                self._order()
+            self._record(train_once(model, self._data, step.optimizer, self._launcher))
+            self._is_out_of_patience()
+        else:
+            self._loop(model._compiled(step))
+        if self._incremental:
+            model._carried = Carried(self._patience.waited, self._cuts, model._carried.calls + 1)
+
+    def _loop(self, step: CompiledStep) -> None:
+        model, launcher = self._model, self._launcher
+        source = ArraySource(self._data, self._size, self._order)
+        progress = FitProgress(patience=self._patience)
+        schedule = model.max_iter, model._carried.calls % model.max_iter
+        state = model._checked_state(launcher.backend)
+        self._trainer = trainer = Trainer(step, state, source, launcher, progress, *schedule)
+        watched = self._scorer or model.callbacks or model.verbose or _rule(model) == "invscaling"
+        # No stop can come before patience runs out, so those epochs go in one call.
+        hook = Hook(self._end_epochs, lambda _: 1 if watched else max(self._patience.left, 1))
         try:
-            stopped = self._train(1 if self._incremental else model.max_iter)
+            model._train(trainer, 1 if self._incremental else model.max_iter, [hook])
         except KeyboardInterrupt:
-            stopped = True
-            for loss in session.losses[model.n_iter_ :]:
+            trainer.progress.stopped = True
+            trainer.record()
+            for loss in trainer.history.loss[model.n_iter_ :]:
                 self._record(loss)
             warnings.warn("Training interrupted by user.", stacklevel=2)
-        model._keep(self._patience.best_parameters or session.parameters(), session.memory())
-        if self._incremental:
-            model._progress = Progress(self._patience.waited, self._cuts, model._progress.calls + 1)
-        elif not stopped:
+        if not (self._incremental or trainer.progress.stopped):
             warnings.warn(
                 f"Stochastic Optimizer: Maximum iterations ({model.max_iter}) reached and the "
                 "optimization hasn't converged yet.",
@@ -82,29 +105,27 @@ class Epochs:
                 stacklevel=2,
             )
 
-    def _train(self, limit: int) -> bool:
-        """Say whether it stopped for a reason other than the limit."""
-        model, session, stopped = self._model, self._session, False
-        watched = self._validation or model.callbacks or model.verbose
-        watched = watched or _rule(model) == "invscaling"
-        while not stopped and model.n_iter_ < limit:
-            if model.n_iter_ and (rate := _learning_rate(model, self._cuts)) != self._rate:
-                self._rate = number("learning_rate_init", rate)  # A callback may have set it.
-                session.set_rate(rate)
-            # No stop can come before patience runs out, so those epochs go in one call.
-            ahead = min(limit - model.n_iter_, max(self._patience.left, 1))
-            session.train(1 if watched else int(ahead))
-            for loss in session.losses[model.n_iter_ :]:
-                stopped = self._end_epoch(loss)
-        return stopped
+    def _end_epochs(self, trainer: Trainer) -> None:
+        model = self._model
+        trainer.record()
+        for loss in trainer.history.loss[model.n_iter_ :]:
+            self._record(loss)
+        if self._scorer:
+            self._validate(self._scorer)
+        trainer.progress.stopped = self._is_out_of_patience()
+        if model.callbacks:
+            model._call_back(trainer, model.callbacks)
+        step = trainer.step.step
+        if not self._incremental and (new := self._at_its_rate(step)) is not step:
+            trainer.switch_to(trainer.step.renewed(new))
 
-    def _end_epoch(self, loss: float) -> bool:
-        """Say whether to stop."""
-        self._record(loss)
-        if self._validation:
-            self._validate(self._validation)
-        stopped = self._patience.left <= 0 and self._give_up()
-        return self._call_back() or stopped
+    def _at_its_rate(self, step: Train) -> Train:
+        """`step`, with the learning rate that the estimator's rule or a callback has set."""
+        rate, optimizer = _learning_rate(self._model, self._cuts), step.optimizer
+        if rate == optimizer.learning_rate:  # type: ignore[attr-defined]
+            return step
+        rate = number("learning_rate_init", rate)
+        return step._replace(optimizer=replace(optimizer, learning_rate=rate))  # type: ignore[type-var]
 
     def _record(self, loss: float) -> None:
         model = self._model
@@ -116,24 +137,27 @@ class Epochs:
             self._observe(loss)
             model.best_loss_ = self._patience.best
 
-    def _validate(self, validation: Validation) -> None:
-        model, parameters = self._model, self._session.parameters()
-        model.validation_scores_.append(figure := validation(parameters))
+    def _validate(self, scorer: Scorer) -> None:
+        model, parameters = self._model, self._trainer.run.state("parameters")["parameters"]
+        model.validation_scores_.append(figure := scorer(parameters))
         model.best_validation_score_ = max(model.best_validation_score_, figure)
         if model.verbose:
             print(f"Validation score: {figure:f}")
-        if self._by_score:
-            self._observe(-figure, parameters)
+        if self._by_score and self._observe(-figure):
+            self._patience.best_parameters = parameters
 
-    def _observe(self, figure: float, parameters: Arrays | None = None) -> None:
-        """To scikit-learn a gain of exactly `tol` is enough, so with `tol=0` a tie goes on."""
+    def _observe(self, figure: float) -> bool:
+        """`Patience.observe`, but a gain of exactly `tol` is enough, as it is to scikit-learn."""
         just_enough = figure == self._patience.best - self._patience.tolerance
-        self._patience.observe(figure, parameters)
+        is_best = self._patience.observe(figure)
         if just_enough:
             self._patience.waited = 0
+        return is_best
 
-    def _give_up(self) -> bool:
-        """Patience has run out. The adaptive rule goes on at a lower rate while it can."""
+    def _is_out_of_patience(self) -> bool:
+        """Whether to stop. When patience runs out, the adaptive rule may cut the rate instead."""
+        if self._patience.left > 0:
+            return False
         model = self._model
         adaptive = _rule(model) == "adaptive"
         going_on = adaptive and _learning_rate(model, self._cuts) > LOWEST_ADAPTIVE_RATE
@@ -150,25 +174,15 @@ class Epochs:
             )
         return not going_on
 
-    def _call_back(self) -> bool:
-        model, session = self._model, self._session
-        if not model.callbacks:
-            return False
-        model._keep(session.parameters(), session.memory())
-        answers = [callback(model) for callback in model.callbacks]
-        session.set_parameters(model._values(session.backend))
-        session.catch_up(model._network)
-        return any(map(asks_to_stop, answers))
-
 
 def _ready_the_records(model: Any, *, validating: bool, incremental: bool) -> None:
-    """Curves go on growing. The best so far is forgotten, or a warm start could stop early."""
+    """Ready the fitted curves to grow. The best so far is forgotten, or it could end a fit."""
     model.n_iter_ = 0
     if not hasattr(model, "loss_curve_"):
         model.loss_curve_ = []
         model.best_loss_ = model.validation_scores_ = model.best_validation_score_ = None
     if not incremental:
-        model.best_loss_, model._progress = None, Progress()
+        model.best_loss_, model._carried = None, Carried()
     if validating:
         model.validation_scores_ = model.validation_scores_ or []
         model.best_validation_score_ = -math.inf

@@ -1,25 +1,19 @@
-"""An estimator's network and its arrays: keeping them, running them, and copying them."""
+"""An estimator's network and its arrays: keeping them, running them, and rolling them back."""
 
 import copy
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from xpmlp.arrays import Array, Arrays
-from xpmlp.backend import NUMPY, Backend, get_backend, library_of, to_numpy
-from xpmlp.engines import Launcher
+from xpmlp.arrays import Array
+from xpmlp.backend import library_of, to_numpy
+from xpmlp.engines import trees
 from xpmlp.estimators.inputs import check_x
-from xpmlp.estimators.parameters import Parameters
-from xpmlp.maths.network import Network
-from xpmlp.training import checks
-from xpmlp.training.architecture import Architecture
-from xpmlp.training.calls import Calls, key_of
-from xpmlp.training.options import check_launcher
-from xpmlp.training.predict import FEW_ROWS, hidden_activations, predict, predict_for_user
-from xpmlp.training.state import Memory
+from xpmlp.estimators.settings import Settings
+from xpmlp.model.base import Model, portable
+from xpmlp.training.state import TrainState
 
 
 class Portable(BaseEstimator):
@@ -28,74 +22,66 @@ class Portable(BaseEstimator):
     backend: Any
 
     def __getstate__(self) -> dict[str, Any]:
-        """A module cannot be pickled or copied, and a pickle holds nothing of a GPU."""
-        state = dict(super().__getstate__())
-        if isinstance(self.backend, ModuleType | Backend):
-            backend = get_backend(self.backend)
-            state["backend"] = backend.name if backend.on_gpu else backend
-        return state
+        return dict(super().__getstate__()) | {"backend": portable(self.backend)}
 
     def __sklearn_clone__(self) -> Any:
         return BaseEstimator.__sklearn_clone__(copy.copy(self))  # By way of `__getstate__`.
 
 
-class Fitted(Parameters, Portable):
-    _architecture: Architecture
-    _network: Network
+def _fitted_list(name: str, holder: str) -> Any:
+    """A property for `coefs_` or `intercepts_`. Before any fit, it is a plain attribute."""
+
+    def read(model: "Fitted") -> Any:
+        if "_held" in vars(model):
+            return getattr(model._state.parameters, holder)
+        if name not in vars(model):
+            raise AttributeError(f"{type(model).__name__!r} object has no attribute {name!r}")
+        return vars(model)[name]
+
+    def write(model: "Fitted", value: Any) -> None:
+        if "_held" in vars(model):
+            setattr(model._state.parameters, holder, value)
+        model.__dict__[name] = value
+
+    return property(read, write)
+
+
+class Fitted(Settings, Model, Portable):
+    """An estimator as a `Model`, whose arrays are NumPy's whatever the backend."""
+
+    _names = "coefs_", "intercepts_", "", "X"
+    coefs_, intercepts_ = _fitted_list("coefs_", "weights"), _fitted_list("intercepts_", "biases")
 
     def hidden_activations(self, X: Array) -> list[Array]:
         """The output of each hidden layer, of shape (rows, width)."""
-        x, launcher = self._ready_for(X)
-        layers = hidden_activations(*self._checked(x, launcher), launcher)
+        x = self._checked_x(X)
+        layers = self._predict(x, self._launcher(x), hidden=True)
         return [library_of(X).asarray(a) for a in layers]
 
     def _outputs(self, x: Array) -> Array:
-        x, launcher = self._ready_for(x)
-        if not (type(x) is np.ndarray and len(x) <= FEW_ROWS and self._network.is_built_in):
-            return to_numpy(predict(*self._checked(x, launcher), launcher))
-        calls, arrays = self._calls_on(launcher), (x, *self.coefs_, *self.intercepts_)
-        if results := calls.again(key_of("predict", self._network, x), arrays):
-            return results[0]
-        return to_numpy(predict_for_user(*self._checked(x, launcher), launcher, calls))
+        x = self._checked_x(x)
+        if type(x) is np.ndarray and (a := self._predict_again(x)) is not None:
+            return a
+        return to_numpy(self._predict(x, self._launcher(x)))
 
-    def _ready_for(self, x: Array) -> tuple[Array, Launcher]:
+    def _checked_x(self, x: Array) -> Array:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        return check_x(self, x), self._launcher(x)
+        return check_x(self, x)
 
-    def _checked(self, x: Array, launcher: Launcher) -> tuple[Network, Arrays, Array]:
-        x = checks.inputs(self._network, launcher.backend, x, "X")
-        return self._network, self._values(launcher.backend), x
+    def _keep(self, state: TrainState) -> None:
+        """scikit-learn's tools look for fitted attributes in `vars`."""
+        super()._keep(state)
+        held = self._held.parameters
+        self.__dict__.update(coefs_=held.weights, intercepts_=held.biases)
 
-    def _calls_on(self, launcher: Launcher) -> Calls:
-        """Its functions read the weights in place, so they last as long as the key does."""
-        kept: dict[object, Calls] = self.__dict__.setdefault("_calls", {})
-        if (calls := kept.get(key := (self._network, launcher))) is None:
-            kept.clear()
-            calls = kept[key] = Calls()
-        return calls
-
-    def _launcher(self, x: Array) -> Launcher:
-        backend, dtype = get_backend(self.backend, x), self._network.dtype
-        return check_launcher(backend, self.engine, self.n_threads, self.precision, dtype)
-
-    def _values(self, backend: Backend) -> Arrays:
-        """By name. Users may have changed them, so they are checked each time."""
-        lists = {"coefs_": self.coefs_, "intercepts_": self.intercepts_}
-        return checks.parameters(self._network, backend, lists)
-
-    def _keep(self, parameters: Arrays, memory: Memory) -> None:
-        """Fitted arrays are NumPy's whatever the backend, so a pickle opens anywhere."""
-        self.coefs_ = [to_numpy(parameters[p.name]) for p in self._network.weights]
-        self.intercepts_ = [to_numpy(parameters[p.name]) for p in self._network.biases]
-        self._memory = memory.to(NUMPY)
-        self.__dict__.setdefault("_calls", {})  # To scikit-learn, `predict` may add no attribute.
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: x for name, x in super().__getstate__().items() if name != "_calls"}
+    def _holding(self, state: TrainState) -> TrainState:
+        if state.optimizer is None or type(state.optimizer.t) is not np.ndarray:
+            state = trees.map_arrays(to_numpy, state)
+        return super()._holding(state)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_network")
+        return "_network" in vars(self)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -112,6 +98,6 @@ class Snapshot:
         self._curves = [(curve, len(curve)) for curve in curves if curve is not None]
 
     def restore(self) -> None:
-        self._model.__dict__ = self._attributes
+        object.__setattr__(self._model, "__dict__", self._attributes)
         for curve, length in self._curves:
             del curve[length:]

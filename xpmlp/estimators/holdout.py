@@ -7,17 +7,21 @@ import numpy as np
 from sklearn.model_selection import train_test_split
 
 from xpmlp.arrays import Array, Arrays
-from xpmlp.backend import NUMPY, Backend, to_numpy
+from xpmlp.backend import Backend, to_numpy
+from xpmlp.data.holdout import hold_out_exactly
+from xpmlp.data.weights import relative_weights
 from xpmlp.engines import Launcher
+from xpmlp.engines.step import CompiledStep
 from xpmlp.estimators.inputs import placed
 from xpmlp.maths.network import Network
 from xpmlp.sparse import take_rows
-from xpmlp.training.predict import evaluate, predict
+from xpmlp.training.hooks import Validation
+from xpmlp.training.limits import rows_per_step
 from xpmlp.training.state import DivergenceError
-from xpmlp.training.weighting import mean_of_one
+from xpmlp.training.steps import Evaluate, Predict
 
 
-class Validation:
+class Scorer:
     """Scores parameters on `rows`. Higher is better, so with no `score` the loss is negated."""
 
     def __init__(
@@ -27,13 +31,14 @@ class Validation:
         launcher: Launcher,
         score: Callable[[Array, Array, Array], float] | None,
     ) -> None:
-        self._network, self._launcher, self._score = network, launcher, score
-        self._y, self._s = rows["y"], None
+        self._launcher, self._score, self._y, self._s = launcher, score, rows["y"], None
         if (s := rows.get("sample_weight")) is not None:
             if not s.any():
                 raise ValueError("Every validation row has a sample weight of 0. Drop such rows.")
-            self._s, rows = s[:, 0], {**rows, "sample_weight": mean_of_one(s, network.dtype, NUMPY)}
-        self._rows = placed(rows, launcher.backend)
+            self._s, rows = s[:, 0], {**rows, "sample_weight": relative_weights(network, rows)}
+        self._rows, self._size = placed(rows, launcher.backend), rows_per_step(network, rows["x"])
+        self._step = CompiledStep(Predict(network, checked=True) if score else Evaluate(network))
+        self._validation = Validation(self._step, self._rows, launcher)
 
     def __call__(self, parameters: Arrays) -> float:
         if not math.isfinite(figure := self._figure(parameters)):
@@ -42,8 +47,9 @@ class Validation:
 
     def _figure(self, parameters: Arrays) -> float:
         if self._score is None:
-            return -evaluate(self._network, parameters, self._rows, self._launcher)["loss"]
-        a = to_numpy(predict(self._network, parameters, self._rows["x"], self._launcher))
+            return -self._validation.score(parameters)["loss"]
+        self._step, state = self._step.renewed(self._step.step), {"parameters": parameters}
+        a = to_numpy(self._step.call({"x": self._rows["x"]}, state, self._launcher, self._size))
         with np.errstate(all="ignore"):  # An overflow is reported as divergence.
             return self._score(a, self._y, self._s) if np.isfinite(a).all() else math.nan
 
@@ -80,13 +86,5 @@ def split_rows(
         )
         if labels is None or len(np.unique(labels[rows[0]])) == len(counts):
             return rows[0], rows[1]
-    return _every_few(np.asarray(labels), n_held, rng)
-
-
-def _every_few(labels: Array, n_held: int, rng: np.random.RandomState) -> tuple[Array, Array]:
-    """Evenly spaced rows from a list by class. The first of each class is always trained on."""
-    shuffled = rng.permutation(len(labels))
-    by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
-    spare = by_class[1:][np.diff(labels[by_class]) == 0]
-    held = spare[((np.arange(n_held) + rng.uniform()) * len(spare) / n_held).astype(int)]
-    return np.setdiff1d(shuffled, held), held
+    held = hold_out_exactly(np.asarray(labels), n_held, rng)
+    return np.setdiff1d(np.arange(n_rows), held), held

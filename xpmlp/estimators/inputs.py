@@ -11,14 +11,14 @@ from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from xpmlp.arrays import Array, Arrays
 from xpmlp.backend import NUMPY, Backend, library_of, to_numpy
+from xpmlp.data import checks
+from xpmlp.data.sparse import compressed_rows, is_sparse
 from xpmlp.maths.network import Network
 from xpmlp.sparse import Sparse
-from xpmlp.training import checks
-from xpmlp.training.sparse import compressed_rows, is_sparse
 
 
 def check_x(estimator: Any, x: Array, *, reset: bool = False) -> Array:
-    """`reset` records the number and the names of the features. Otherwise they must match."""
+    """A user's X, whose features must match the fit's, unless `reset` records them anew."""
     unnamed = not reset and not hasattr(estimator, "feature_names_in_")
     if unnamed and _is_plain(x) and x.shape[1:] == (estimator.n_features_in_,):
         return x
@@ -31,7 +31,7 @@ def check_x(estimator: Any, x: Array, *, reset: bool = False) -> Array:
 
 
 def check_y(estimator: Any, y: Array, *, numeric: bool) -> Array:
-    """A vector, or a matrix of two or more columns, on the host."""
+    """A user's y on the host, as a vector or a matrix of two or more columns."""
     if y is None:
         name = type(estimator).__name__
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
@@ -44,7 +44,7 @@ def check_y(estimator: Any, y: Array, *, numeric: bool) -> Array:
 
 
 def on_host(name: str, value: Array) -> Array:
-    """As scikit-learn can read it."""
+    """`value` in a form that scikit-learn can read: not masked, and not on a GPU."""
     checks.check_unmasked(name, value)
     return value if library_of(value) is NUMPY else to_numpy(value)
 
@@ -65,19 +65,19 @@ def is_float32(x: Array) -> bool:
 def dataset(
     network: Network, backend: Backend, x: Array, y: Array, s: Array, suffix: str
 ) -> Arrays:
-    """Checked, with `x` on `backend` and the rest on the host."""
+    """Checked inputs on `backend`, and their targets and sample weights on the host."""
     n_rows = x.shape[0]
     data = {"x": checks.inputs(network, backend, x, f"X{suffix}")}
     data["y"] = checks.targets(network, NUMPY, y, f"y{suffix}", n_rows)
     if s is not None:
         name = f"sample_weight{suffix}"
         s = np.full(n_rows, s) if isinstance(s, Real) else on_host(name, s)
-        data["sample_weight"] = checks.sample_weights(NUMPY, s, name, n_rows)
+        data["sample_weight"] = checks.sample_weights(s, name, n_rows)
     return checks.contiguous(data)
 
 
 def for_training(network: Network, backend: Backend, data: Arrays, s: Array) -> Arrays:
-    """All on `backend`, with `s` as the weights of the rows."""
+    """`data` on `backend`, with `s` as the weights of its rows."""
     if s is not None:
         checks.check_finite("sample_weight", s, network.dtype, NUMPY)
         if not (s := s.astype(network.dtype)).any():

@@ -9,15 +9,14 @@ from typing import Any
 import numpy as np
 
 from xpmlp.arrays import Arrays
-from xpmlp.estimators.parameters import Parameters
+from xpmlp.estimators.settings import Settings
 from xpmlp.maths.activations import ACTIVATIONS, Activation, Sigmoid
+from xpmlp.maths.architecture import Architecture
 from xpmlp.maths.network import Network
 from xpmlp.maths.optimizers import SGD, Adam, Optimizer
-from xpmlp.maths.schedules import Schedule
-from xpmlp.maths.settings import count, flag, formula, look_up, number
-from xpmlp.training.architecture import Architecture
-from xpmlp.training.memory import check_model_fits
-from xpmlp.training.options import check_schedule
+from xpmlp.maths.schedules import Schedule, check_schedule
+from xpmlp.training.limits import check_model_fits
+from xpmlp.validation import count, flag, formula, look_up, number, one_of
 
 ALIASES = {"logistic": Sigmoid(), **ACTIVATIONS}
 LOSS_AFTER = {"softmax": "cross_entropy", "logistic": "binary_cross_entropy"}
@@ -26,17 +25,19 @@ LOSS_AFTER |= {"identity": "squared_error", "exp": "poisson"}
 READ_LATER = "random_state", "callbacks", "dtype", "backend", "engine", "precision", "n_threads"
 SETTINGS = (
     *("hidden_layer_sizes", "activation"),
-    *(field.name for field in fields(Parameters) if field.name not in READ_LATER),
+    *(field.name for field in fields(Settings) if field.name not in READ_LATER),
 )
 LISTS = list, np.ndarray
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """An estimator's settings as a network, an optimizer and a schedule."""
+
     architecture: Architecture
     network: Network
     optimizer: Optimizer | None
-    """None for L-BFGS. Its learning rate is 1: the real one is state, so it needs no new plan."""
+    """None for L-BFGS."""
     schedule: Schedule | None
     gains: tuple[int, ...]
     """For each layer, the numerator in Glorot's bound."""
@@ -45,11 +46,11 @@ class Recipe:
 
     def draw(self, rng: np.random.RandomState) -> Arrays:
         """Starting parameters: the very numbers that scikit-learn would draw."""
-        network, drawn = self.network, {}
-        for gain, w, b in zip(self.gains, network.weights, network.biases, strict=True):
-            bound = math.sqrt(gain / sum(w.shape))
-            for p in w, b:
-                drawn[p.name] = rng.uniform(-bound, bound, p.shape).astype(network.dtype)
+        layout, drawn = self.network.layout, {}
+        for i, gain in enumerate(self.gains):
+            bound = math.sqrt(gain / sum(shape := layout.sizes[i : i + 2]))
+            for name, size in (layout.weights[i], shape), (layout.biases[i], shape[1]):
+                drawn[name] = rng.uniform(-bound, bound, size).astype(self.network.dtype)
         return drawn
 
 
@@ -58,7 +59,7 @@ def network_of(architecture: Architecture) -> Network:
 
 
 def recipe_of(estimator: Any, n_inputs: int, n_outputs: int, output: str, dtype: str) -> Recipe:
-    """Recipes are remembered, because checking the settings takes as long as a `partial_fit`."""
+    """An estimator's recipe. It is remembered: checking takes as long as a `partial_fit`."""
     given = vars(estimator)
     values = [tuple(x) if isinstance(x, LISTS) else x for x in map(given.get, SETTINGS)]
     arguments = n_inputs, n_outputs, output, dtype, given.get("label_smoothing", 0.0), *values
@@ -95,7 +96,7 @@ def _recipe(
 
 
 def _activations(choice: Any, n_hidden: int) -> list[Activation]:
-    """One for each hidden layer, and one more that sets the output layer's starting weights."""
+    """An activation for each hidden layer, and one that sets the output's starting weights."""
     if not isinstance(choice, tuple):
         choices = [choice] * (n_hidden + 1)
     elif len(choice) == n_hidden:
@@ -110,14 +111,15 @@ def _activations(choice: Any, n_hidden: int) -> list[Activation]:
 
 def _optimizer(given: dict[str, Any]) -> Optimizer | None:
     decay = number("weight_decay", given["weight_decay"])
+    rate = number("learning_rate_init", given["learning_rate_init"], strict=True)
     # scikit-learn allows a momentum of exactly 1, and any epsilon above 0.
     momentum = math.nextafter(1, 0) if given["momentum"] == 1 else given["momentum"]
     momentum = number("momentum", momentum, 0, 1)
     epsilon = max(number("epsilon", given["epsilon"], strict=True), 1e-37)
     beta1, beta2 = (number(name, given[name], 0, 1) for name in ("beta_1", "beta_2"))
     optimizers = {
-        "adam": Adam(1.0, beta1, beta2, epsilon, decay),
-        "sgd": SGD(1.0, momentum, flag("nesterovs_momentum", given["nesterovs_momentum"]), decay),
+        "adam": Adam(rate, beta1, beta2, epsilon, decay),
+        "sgd": SGD(rate, momentum, flag("nesterovs_momentum", given["nesterovs_momentum"]), decay),
         "lbfgs": None,
     }
     optimizer = look_up("solver", given["solver"], optimizers)
@@ -130,8 +132,7 @@ def _optimizer(given: dict[str, Any]) -> Optimizer | None:
 
 def _check_plain_settings(given: dict[str, Any]) -> None:
     rules = "constant", "invscaling", "adaptive"
-    look_up("learning_rate", given["learning_rate"], dict.fromkeys(rules))
-    number("learning_rate_init", given["learning_rate_init"], strict=True)
+    one_of("learning_rate", given["learning_rate"], rules)
     number("validation_fraction", given["validation_fraction"], 0, 1)
     for name in "power_t", "tol":
         number(name, given[name])
@@ -145,4 +146,4 @@ def _check_plain_settings(given: dict[str, Any]) -> None:
     if not isinstance(given["verbose"], bool | np.bool):
         count("verbose", given["verbose"], 0)
     if given["scoring"] is not None:
-        look_up("scoring", given["scoring"], {"loss": None})
+        one_of("scoring", given["scoring"], ["loss"])

@@ -12,7 +12,7 @@ from xpmlp.arrays import Array
 from xpmlp.estimators.base import BaseMLP
 from xpmlp.estimators.inputs import check_y, like, on_host
 from xpmlp.maths.activations import Activation
-from xpmlp.maths.settings import look_up
+from xpmlp.validation import look_up
 
 
 @dataclass(repr=False, eq=False)

@@ -9,16 +9,15 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from xpmlp.backend import NUMPY
-from xpmlp.estimators.epochs import Progress
+from xpmlp.engines import check_launcher
+from xpmlp.estimators.epochs import Carried
 from xpmlp.estimators.fitted import Fitted
 from xpmlp.estimators.recipe import ALIASES, network_of, recipe_of
-from xpmlp.io import architecture, model_file, scikit_learn, training
+from xpmlp.io import architecture, model_file, scikit_learn, state
 from xpmlp.io.atomic import FilePath
 from xpmlp.io.values import Encoder, Formulas, attributes, decode_record, fields
-from xpmlp.maths.settings import count
-from xpmlp.training.architecture import dtype_name
-from xpmlp.training.options import check_launcher
-from xpmlp.training.state import Memory
+from xpmlp.training.state import RandomState, TrainState
+from xpmlp.validation import count, dtype_name
 
 # Files hold these names. `backend` and `n_threads` belong to a machine, and `callbacks` is code.
 SHARED = (
@@ -48,7 +47,7 @@ class Saving(Fitted):
         """
         check_is_fitted(self)
         self._check_consistent()
-        state, tensors = training.pack(self._network, self._values(NUMPY), self._memory)
+        training, tensors = state.pack(self._checked_state(NUMPY))
         settings = {name: _plain(getattr(self, name)) for name in SETTINGS[self._kind()]}
         settings["dtype"] = None if self.dtype is None else dtype_name(self.dtype)
         encoder = Encoder()
@@ -57,8 +56,8 @@ class Saving(Fitted):
             "architecture": architecture.describe(self._architecture, encoder),
             "settings": encoder.record(settings),
             "fitted": encoder.record(_fitted_attributes(self)),
-            "progress": attributes(self._progress, PROGRESS),
-            "training": state,
+            "progress": attributes(self._carried, PROGRESS),
+            "training": training,
         }
         model_file.write(path, description, tensors)
 
@@ -73,9 +72,9 @@ class Saving(Fitted):
         ends = arguments["sizes"][0], arguments["sizes"][-1], estimator.out_activation_
         recipe = recipe_of(model, *ends, dtype_name(arguments["dtype"]))
         model._architecture, model._network = recipe.architecture, recipe.network
-        model._progress = Progress()
-        model._keep(copy.deepcopy(parameters), Memory(0))
-        model._values(NUMPY)  # Checks them.
+        model._carried = Carried()
+        model._keep(TrainState(copy.deepcopy(parameters), None, RandomState(0)))
+        model._checked_state(NUMPY)  # Checks them.
         return model
 
     @classmethod
@@ -88,13 +87,12 @@ class Saving(Fitted):
         model._network = network_of(model._architecture)
         model._check_consistent()
         progress = fields(saved["progress"], PROGRESS)
-        model._progress = Progress(**{name: count(name, n, 0) for name, n in progress.items()})
-        parameters, memory, _ = training.read(file, model._network)
-        model._keep(parameters, memory)
+        model._carried = Carried(**{name: count(name, n, 0) for name, n in progress.items()})
+        model._keep(state.read(file, model._network)[0])
         return model
 
     def _check_consistent(self) -> None:
-        """Saving checks this too, so that it writes no file that loading would refuse."""
+        """Refuse fitted attributes that do not fit the network, in saving as in loading."""
         check_launcher(NUMPY, self.engine, None, self.precision, self._network.dtype)
         if not self._fits_its_network():
             raise ValueError(
@@ -111,7 +109,7 @@ class Saving(Fitted):
             lengths["classes_"] = [n_out] if n_out > 1 else [1, 2]
         return (
             found == (n_in, n_out, network.output)
-            and not network.others
+            and not network.layout.others
             and all(isinstance(fitted[name], np.ndarray) for name in lengths)
             and all(fitted[k].ndim == 1 and len(fitted[k]) in n for k, n in lengths.items())
         )
@@ -126,7 +124,7 @@ def _fitted_attributes(estimator: Any) -> dict[str, Any]:
 
 
 def _plain(setting: Any) -> Any:
-    """Only the contents of a collection matter to a setting."""
+    """A setting with any collection as a plain dict or tuple, since only its contents matter."""
     if isinstance(setting, Mapping):
         return dict(setting)
     return tuple(setting) if isinstance(setting, tuple | range) else setting

@@ -2,7 +2,7 @@
 
 from xpmlp.io.model_file import Description, ModelFile
 from xpmlp.io.values import Encoder, Formulas, attributes, decode_record
-from xpmlp.training.architecture import Architecture
+from xpmlp.maths.architecture import Architecture
 
 FIELDS = (
     *("sizes", "activations", "loss", "l2", "dropout", "label_smoothing", "normalization"),
@@ -15,7 +15,7 @@ def describe(architecture: Architecture, encoder: Encoder) -> Description:
 
 
 def read(file: ModelFile, formulas: Formulas, part: Description | None = None) -> Architecture:
-    """The file's own, or the one that a `part` of its description gives."""
+    """The architecture in a file, or in one `part` of its description."""
     saved = decode_record(part or file.description["architecture"], FIELDS, formulas)
     file.check_holds(len(saved["sizes"]) - 1)
     architecture = Architecture(**saved)

@@ -17,9 +17,10 @@ import safetensors.numpy
 from xpmlp.arrays import Arrays
 from xpmlp.backend import to_numpy
 from xpmlp.io.atomic import FilePath, write_atomically
-from xpmlp.maths.settings import count
+from xpmlp.io.migrations import from_version_1
+from xpmlp.validation import count
 
-VERSION = 1
+VERSION = 2
 CODES = {"float32": "F32", "float64": "F64", "int64": "I64"}
 MOST_CHARACTERS = 45_000_000
 """Of a description. Quoting may double it, and safetensors reads no header above 100 MB."""
@@ -51,19 +52,21 @@ class ModelFile:
         self.names: set[str] = set(opened.keys())
         if (version := count("version", self.description["version"])) > VERSION:
             raise ValueError(
-                f"it is in format version {version}, and this xpmlp reads only version "
+                f"it is in format version {version}, and this xpmlp reads up to version "
                 f"{VERSION}. Install a newer xpmlp"
             )
+        if version == 1:
+            self.description = from_version_1(self.description)
 
     def check_holds(self, n_tensors: int) -> None:
-        """At least that many. Ask before building anything that grows with their number."""
+        """Refuse a file with fewer tensors. Ask before building what grows with their number."""
         if n_tensors > len(self.names):
             raise ValueError(
                 f"its description and its tensors disagree: it has only {len(self.names)} tensors"
             )
 
     def tensors(self, expected: Expected) -> Arrays:
-        """All of them. Nothing is read until every one is seen to be as the description says."""
+        """All the file's tensors. None is read until every one is seen to be as `expected`."""
         if strays := sorted(self.names ^ expected.keys()):
             raise ValueError(f"its description and its tensors disagree about {strays[:5]}")
         for name, (shape, dtype) in expected.items():

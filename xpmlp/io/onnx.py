@@ -27,11 +27,11 @@ Apply: TypeAlias = Callable[..., str]
 Number: TypeAlias = Callable[[float], str]
 
 
-def to_onnx(traced: Traced, parameters: Arrays) -> bytes:
-    """A graph with one result, which depends on `parameters` and on the batch of the input "x"."""
+def to_onnx(traced: Traced, constants: Array, parameters: Arrays) -> bytes:
+    """A graph's first result, which depends on `parameters` and on the batch of the input "x"."""
     onnx = extra("onnx", "onnx")
     (result,) = traced.stores[0].args
-    writer = _Writer(onnx, {**parameters, **traced.arrays}, traced.constants)
+    writer = _Writer(onnx, {**parameters, **traced.arrays}, constants)
     for node in in_order([result]):
         writer.names[node] = writer.translate(node)
     writer.nodes.append(onnx.helper.make_node("Identity", [writer.names[result]], ["a"]))
@@ -64,7 +64,9 @@ class _Writer:
                 return "x"
             case "state":
                 array = to_numpy(self._parameters[node.attr])
-                return self.constant(array.reshape(node.shape), node.attr)
+                return self.constant(
+                    array.reshape(node.shape), node.attr.removeprefix("parameters.")
+                )
             case "constant":
                 return self.constant(self._slots[node.attr, None, None].view(node.dtype)[:, :1])
             case "arange":

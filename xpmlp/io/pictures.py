@@ -14,8 +14,8 @@ from xpmlp.extras import extra
 from xpmlp.io.atomic import FilePath
 from xpmlp.io.folders import labelled_pictures, pictures_in, split_of
 from xpmlp.machine import default_threads, memory_bytes
-from xpmlp.maths.settings import count, flag
 from xpmlp.pool import ThreadPool
+from xpmlp.validation import count, flag
 
 Size: TypeAlias = int | Sequence[int]
 

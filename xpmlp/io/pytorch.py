@@ -8,24 +8,16 @@ from xpmlp.arrays import Array, Arrays
 from xpmlp.backend import to_numpy
 from xpmlp.extras import extra
 from xpmlp.maths import activations as g
-from xpmlp.maths.normalization import EPS, MOMENTUM
-from xpmlp.training.architecture import Architecture
+from xpmlp.maths.architecture import Architecture
+from xpmlp.maths.layers.normalization import EPS, MOMENTUM
 
-# Each activation's module, and the arguments that make it the same function.
-MODULES: dict[type, tuple[str, dict[str, Any]]] = {
-    g.Identity: ("Identity", {}),
-    g.ReLU: ("ReLU", {}),
-    g.LeakyReLU: ("LeakyReLU", {}),
-    g.Sigmoid: ("Sigmoid", {}),
-    g.Tanh: ("Tanh", {}),
-    g.Softmax: ("Softmax", {"dim": 1}),
-    g.GELU: ("GELU", {"approximate": "tanh"}),
-    g.SiLU: ("SiLU", {}),
-    g.ELU: ("ELU", {}),
-    g.SELU: ("SELU", {}),
-    g.Softplus: ("Softplus", {"beta": 1}),
-    g.Mish: ("Mish", {}),
+# An activation's module has the name of its class. Some need arguments to be the same function.
+ARGUMENTS: dict[str, dict[str, Any]] = {
+    "Softmax": {"dim": 1},
+    "GELU": {"approximate": "tanh"},
+    "Softplus": {"beta": 1},
 }
+KINDS = {type(activation).__name__: type(activation) for activation in g.ACTIVATIONS.values()}
 SETTINGS: dict[type, tuple[str, str]] = {
     g.LeakyReLU: ("slope", "negative_slope"),
     g.ELU: ("alpha", "alpha"),
@@ -40,7 +32,7 @@ NORM_ARRAYS = {
 
 
 def to_sequential(architecture: Architecture, parameters: Arrays) -> Any:
-    """In evaluation mode, on the CPU. `input_scale` is folded into the first weights."""
+    """A `Sequential` on the CPU, in evaluation mode. `input_scale` joins the first weights."""
     torch = extra("torch", "torch")
     if any(architecture.skips):
         raise ValueError("A Sequential cannot hold residual connections. Use to_onnx.")
@@ -81,7 +73,9 @@ def from_sequential(model: Any) -> tuple[dict[str, Any], Arrays]:
     left = left[1:] if left and type(left[0]) is nn.Flatten else left
 
     def next_if(*names: str) -> Any:
-        return left.pop(0) if left and type(left[0]) in [getattr(nn, x) for x in names] else None
+        return (
+            left.pop(0) if left and type(left[0]) in [getattr(nn, x, None) for x in names] else None
+        )
 
     arrays: dict[str, Array] = {}
     activations: list[g.Activation] = []
@@ -93,7 +87,7 @@ def from_sequential(model: Any) -> tuple[dict[str, Any], Arrays]:
             np.zeros(linear.out_features) if linear.bias is None else to_numpy(linear.bias.cpu())
         )
         norms.append(_norm(next_if(*NORMS.values()), i, arrays))
-        activations.append(_activation(next_if(*(name for name, _ in MODULES.values()))))
+        activations.append(_activation(next_if(*KINDS)))
         dropout.append(getattr(next_if("Dropout"), "p", 0.0))
     if left or not activations:
         raise ValueError(
@@ -119,7 +113,9 @@ def _leaves(nn: Any, module: Any) -> list[Any]:
 
 
 def _module(nn: Any, activation: g.Activation) -> Any:
-    name, options = MODULES.get(type(activation), ("Identity", {}))
+    name = type(activation).__name__
+    name = name if name in KINDS and hasattr(nn, name) else "Identity"
+    options = ARGUMENTS.get(name, {})
     if setting := SETTINGS.get(type(activation)):
         options = {setting[1]: getattr(activation, setting[0])}
     module = getattr(nn, name)(**options)
@@ -131,9 +127,7 @@ def _module(nn: Any, activation: g.Activation) -> Any:
 def _activation(module: Any) -> g.Activation:
     if module is None:
         return g.Identity()
-    kind, options = next(
-        (k, x) for k, (name, x) in MODULES.items() if name == type(module).__name__
-    )
+    kind, options = KINDS[name := type(module).__name__], ARGUMENTS.get(name, {})
     same = {"dim": (1, -1, None)}  # Of a matrix, these are all its rows.
     wrong = any(
         getattr(module, name) not in same.get(name, [value]) for name, value in options.items()
@@ -141,7 +135,7 @@ def _activation(module: Any) -> g.Activation:
     if wrong or getattr(module, "threshold", 20) < 20:
         raise ValueError(f"{module} differs from xpmlp's, which is {type(module)(**options)}.")
     ours, theirs = SETTINGS.get(kind, (None, None))
-    return kind(**{ours: getattr(module, theirs)} if ours and theirs else {})  # type: ignore[no-any-return]
+    return kind(**{ours: getattr(module, theirs)} if ours and theirs else {})
 
 
 def _norm(module: Any, layer: int, arrays: dict[str, Array]) -> str | None:

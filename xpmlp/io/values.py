@@ -1,5 +1,6 @@
 """Settings to JSON and back. What JSON lacks is an object whose one key says what it holds."""
 
+import dataclasses
 import math
 import re
 import reprlib
@@ -12,34 +13,13 @@ from xpmlp.maths import activations, losses, schedules
 
 FORMULAS = activations.Activation, losses.Loss, schedules.Schedule
 
-# Files hold these names, so they are spelled out here and must outlive any renaming of a class.
-BUILT_IN: dict[str, tuple[type, tuple[str, ...]]] = {
-    "identity": (activations.Identity, ()),
-    "relu": (activations.ReLU, ()),
-    "leaky_relu": (activations.LeakyReLU, ("slope",)),
-    "sigmoid": (activations.Sigmoid, ()),
-    "tanh": (activations.Tanh, ()),
-    "softmax": (activations.Softmax, ()),
-    "gelu": (activations.GELU, ()),
-    "silu": (activations.SiLU, ()),
-    "elu": (activations.ELU, ("alpha", "scale")),
-    "selu": (activations.SELU, ("alpha", "scale")),
-    "softplus": (activations.Softplus, ()),
-    "mish": (activations.Mish, ()),
-    "exp": (activations.Exp, ()),
-    "binary_cross_entropy": (losses.BinaryCrossEntropy, ()),
-    "cross_entropy": (losses.CrossEntropy, ()),
-    "squared_error": (losses.SquaredError, ()),
-    "absolute_error": (losses.AbsoluteError, ()),
-    "huber": (losses.Huber, ("delta",)),
-    "quantile": (losses.Quantile, ("q",)),
-    "poisson": (losses.Poisson, ()),
-    "cosine": (schedules.Cosine, ("final",)),
-    "step": (schedules.StepDecay, ("every", "gamma")),
-    "warm_up": (schedules.WarmUp, ("epochs", "then", "start")),
-    "one_cycle": (schedules.OneCycle, ("peak", "start", "final")),
+# Files hold these names, and those of the classes' fields, so none of them may ever change.
+BUILT_IN: dict[str, type] = {
+    name: type(formula)
+    for table in (activations.ACTIVATIONS, losses.LOSSES, schedules.SCHEDULES)
+    for name, formula in table.items()
 }
-NAMES = {kind: name for name, (kind, _) in BUILT_IN.items()}
+NAMES = {kind: name for name, kind in BUILT_IN.items()}
 DTYPES = r"bool|u?int(8|16|32|64)|float(16|32|64)|str|object|(datetime|timedelta)64\[\w+\]"
 MOST_CHARACTERS = 2**24
 """In an array of text, whose every item takes the room of the longest."""
@@ -49,7 +29,8 @@ Formulas: TypeAlias = Mapping[str, Any]
 
 
 class Encoder:
-    """One for each file, in which no two of a user's own formulas may share a name."""
+    """Turns settings into JSON values. Use one for each file, in which no two of a
+    user's own formulas may share a name."""
 
     def __init__(self) -> None:
         self._namesakes: dict[str, list[object]] = {}
@@ -64,7 +45,7 @@ class Encoder:
         return record
 
     def value(self, value: Any) -> Any:
-        """Types must match exactly: a subclass, such as a named tuple, would not come back."""
+        """One setting as JSON. Its type must match exactly: a subclass would not come back."""
         kind = type(value)
         if kind is float and not math.isfinite(value):
             return {"float": repr(value)}
@@ -84,7 +65,7 @@ class Encoder:
         if kind is np.random.RandomState:
             return {"random_state": _random_state_fields(value)}
         if name := NAMES.get(kind):
-            return {"formula": [name, self.record(attributes(value, BUILT_IN[name][1]))]}
+            return {"formula": [name, self.record(attributes(value, _constants(kind)))]}
         if isinstance(value, FORMULAS):
             return {"own_formula": self._own_formula(value)}
         raise TypeError(
@@ -109,7 +90,7 @@ class Encoder:
         return [f"{name}#{place + 1}" if place else name, saved]
 
     def own_attributes(self, formula: Any) -> dict[str, Any] | None:
-        """None unless all of them can be saved."""
+        """The attributes of a user's formula as JSON, or None unless all can be saved."""
         if any(vars(kind).get("__slots__") for kind in type(formula).__mro__):
             return None
         try:
@@ -123,7 +104,7 @@ def attributes(owner: object, names: Collection[str]) -> dict[str, Any]:
 
 
 def fields(record: Any, names: Collection[str]) -> dict[str, Any]:
-    """A missing field is a fault, so the meaning of a file never rests on a default."""
+    """`record`, if it has just these fields. So no file's meaning ever rests on a default."""
     if strays := sorted(record.keys() ^ set(names)):
         raise ValueError(f"its description lacks, or should not have, {strays[:5]}")
     return dict(record)
@@ -152,13 +133,16 @@ def decode(value: Any, formulas: Formulas) -> Any:
         case [("random_state", [list(key), int(position), float() | None as gaussian])]:
             return _random_state(key, position, gaussian)
         case [("formula", [str(name), dict(constants)])] if name in BUILT_IN:
-            kind, names = BUILT_IN[name]
-            return kind(**decode_record(constants, names, formulas))
+            return BUILT_IN[name](**decode_record(constants, _constants(BUILT_IN[name]), formulas))
         case [("own_formula", [str(name), dict() | None as saved])]:
             return _own_formula(name, saved, formulas)
     raise ValueError(
         f"{reprlib.repr(value)} means nothing to this xpmlp. If a newer one saved it, install that"
     )
+
+
+def _constants(kind: type) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind)]
 
 
 def _own_formula(name: str, saved: dict[str, Any] | None, formulas: Formulas) -> Any:
@@ -177,7 +161,7 @@ def _own_formula(name: str, saved: dict[str, Any] | None, formulas: Formulas) ->
 
 
 def _identity(formula: Any) -> object:
-    """Equal objects count as one, if they can be hashed. Others may not even compare."""
+    """A key for a formula object. Equal ones share it, if they can be hashed."""
     try:
         hash(formula)
     except TypeError:

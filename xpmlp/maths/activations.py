@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from xpmlp.arrays import Array, Namespace
-from xpmlp.maths.settings import check_field
+from xpmlp.validation import check_field
 
 
 class Activation(ABC):

@@ -1,14 +1,13 @@
 """Starting values. NumPy draws them on the host, so one seed means the same on every backend."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
 
 from xpmlp.arrays import Array
-from xpmlp.maths.layers import Parameter
-from xpmlp.maths.settings import look_up
+from xpmlp.validation import look_up
 
 Shape: TypeAlias = tuple[int, ...]
 Initializer: TypeAlias = "Callable[[np.random.Generator, Shape], Array]"
@@ -43,19 +42,11 @@ INITIALIZERS: dict[str, Initializer] = {
 }
 
 
-def starting_values(
-    parameters: Sequence[Parameter],
-    choices: Sequence["str | Initializer"],
-    dtype: str,
-    rng: "np.random.Generator",
-) -> Iterator[tuple[str, Array]]:
-    """`choices` has a name or a function for each matrix."""
-    draws = iter([x if callable(x) else look_up("init", x, INITIALIZERS) for x in choices])
-    for p in parameters:
-        if len(p.shape) == 2:
-            array = np.array(next(draws)(rng, p.shape), dtype)
-        else:
-            array = np.full(p.shape, p.start, dtype)
-        if array.shape != p.shape:
-            raise ValueError(f"init gave shape {array.shape} for {p.name}. Return shape {p.shape}.")
-        yield p.name, array
+def draw_matrix(init: "str | Initializer", rng: "np.random.Generator", shape: Shape) -> Array:
+    """A matrix of starting weights, from an initializer or its name."""
+    matrix = np.asarray(
+        (init if callable(init) else look_up("init", init, INITIALIZERS))(rng, shape)
+    )
+    if matrix.shape != shape:
+        raise ValueError(f"init gave shape {matrix.shape} for weights. Return shape {shape}.")
+    return matrix

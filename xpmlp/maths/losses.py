@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from xpmlp.arrays import Array, Namespace
 from xpmlp.maths.activations import log_softmax, softplus
-from xpmlp.maths.settings import check_field
+from xpmlp.validation import check_field
 
 TINY = 1e-30
 """Stands in for an output that has rounded to zero, in a divisor or a logarithm."""

@@ -3,13 +3,24 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from xpmlp.arrays import Array, Arrays, Namespace
-from xpmlp.maths.layers import Parameter, as_dtype_of
-from xpmlp.maths.settings import check_field, flag
+from xpmlp.arrays import Array, Arrays, Namespace, as_dtype_of
+from xpmlp.maths.layers.base import Parameter
+from xpmlp.validation import FormulaError, check_field, flag
 
-AVERAGE = "ema"
-"""The slot of the moving average."""
+
+class OptimizerState(NamedTuple):
+    """What an optimizer has learnt of a network. Its dicts go by the names of the parameters."""
+
+    kind: str | None
+    """The class whose `update` wrote it, if that is known."""
+    t: Array
+    """The number of steps taken, as an int64 scalar."""
+    slots: dict[str, dict[str, Array]]
+    """For each of the optimizer's slots, an array for each parameter."""
+    averages: dict[str, Array] | None = None
+    """The moving average of each parameter, if the optimizer has an `ema`."""
 
 
 class Optimizer(ABC):
@@ -175,43 +186,47 @@ def _correction(beta: float, t: Array, xp: Namespace) -> Array:
     return -xp.expm1(t * (math.log(beta) if beta else -math.inf))
 
 
-def slot_name(parameter: Parameter, slot: str) -> str:
-    return f"{parameter.name}.{slot}"
-
-
-def slots_of(optimizer: Optimizer) -> tuple[str, ...]:
-    return (*optimizer.slots, AVERAGE) if optimizer.ema is not None else tuple(optimizer.slots)
-
-
 def descend(
     optimizer: Optimizer,
     parameters: tuple[Parameter, ...],
     values: Arrays,
     gradients: Arrays,
+    state: OptimizerState,
+    rate: Array = None,
     *,
     xp: Namespace,
-) -> Arrays:
-    """One update of every trained parameter. `values` also holds the slots and the count `t`."""
-    new, trained = {"t": values["t"] + 1}, [p for p in parameters if not p.frozen]
+) -> tuple[Arrays, OptimizerState]:
+    """The values and the state after one update. `rate` is a schedule's factor on the step."""
+    trained = [p for p in parameters if not p.frozen]
     if optimizer.clip_norm is not None and trained:
         gradients = _clipped({p.name: gradients[p.name] for p in trained}, optimizer.clip_norm, xp)
-    for p in parameters:
-        w, t = values[p.name], xp.astype(new["t"], values[p.name].dtype)
-        slots = {slot: values[slot_name(p, slot)] for slot in optimizer.slots}
-        moved: Arrays = {}
-        if not p.frozen:
-            stepped, moved = optimizer.update(w, gradients[p.name], slots, t, p, xp=xp)
-            if moved.keys() != slots.keys():
-                name = type(optimizer).__name__
-                raise ValueError(f"{name}.update returned the slots {[*moved]}. Return {[*slots]}.")
-            w = new[p.name] = as_dtype_of(w, stepped, xp)
-        if optimizer.ema is not None:
-            # With Adam's correction, so the average of one step is that step, and not nearly zero.
-            share = (1 - optimizer.ema) / _correction(optimizer.ema, t, xp)
-            old = values[slot_name(p, AVERAGE)]
-            moved = {**moved, AVERAGE: old + share * (w - old)}
-        new |= {slot_name(p, slot): as_dtype_of(w, value, xp) for slot, value in moved.items()}
-    return new
+    new, slots, count = dict(values), {k: dict(x) for k, x in state.slots.items()}, state.t + 1
+    t = xp.astype(count, values[parameters[0].name].dtype)
+    for p in trained:
+        w, old = values[p.name], {slot: arrays[p.name] for slot, arrays in slots.items()}
+        p = p if rate is None else p._replace(rate=p.rate * rate)
+        stepped, moved = optimizer.update(w, gradients[p.name], old, t, p, xp=xp)
+        if moved.keys() != old.keys():
+            name = type(optimizer).__name__
+            raise FormulaError(f"{name}.update returned the slots {[*moved]}. Return {[*old]}.")
+        new[p.name] = as_dtype_of(w, stepped, xp)
+        for slot, array in moved.items():
+            slots[slot][p.name] = as_dtype_of(w, array, xp)
+    averages = state.averages
+    if optimizer.ema is not None and averages is not None:
+        # With Adam's correction, so the average of one step is that step, and not nearly zero.
+        share = (1 - optimizer.ema) / _correction(optimizer.ema, t, xp)
+        averages = {name: old + share * (new[name] - old) for name, old in averages.items()}
+    return new, state._replace(t=count, slots=slots, averages=averages)
+
+
+def check_optimizer(optimizer: Optimizer) -> Optimizer:
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError(
+            f"optimizer={optimizer!r} is not an optimizer. "
+            "Pass one such as xpmlp.SGD(0.1), xpmlp.Adam(1e-3) or xpmlp.AdamW(1e-3)."
+        )
+    return optimizer
 
 
 def _clipped(gradients: Arrays, limit: float, xp: Namespace) -> Arrays:

@@ -5,10 +5,12 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from xpmlp.arrays import Array, Namespace
-from xpmlp.maths.settings import check_field, formula
+from xpmlp.validation import check_field, formula
 
 
 class Schedule(ABC):
+    """A factor on the learning rate, as a function of how far training has got."""
+
     @abstractmethod
     def factor(self, epoch: Array, epochs: Array, *, xp: Namespace) -> Array:
         """For the step taken after `epoch` of `epochs` epochs. `epoch` has a fraction."""
@@ -94,3 +96,8 @@ SCHEDULES: dict[str, Schedule] = {
     "warm_up": WarmUp(),
     "one_cycle": OneCycle(),
 }
+
+
+def check_schedule(schedule: str | Schedule | None) -> Schedule | None:
+    """A user's `schedule` argument as an object, or None for a constant rate."""
+    return None if schedule is None else formula("schedule", schedule, Schedule, SCHEDULES)

@@ -1,11 +1,5 @@
-"""`MLP`. `core.py` holds its arrays, and each other file adds one family of methods."""
+"""What users hold: `MLP`, and the `Model` that it shares with the scikit-learn estimators."""
 
-from xpmlp.model.core import Core
-from xpmlp.model.exchange import Exchange
-from xpmlp.model.fitting import Fitting
-from xpmlp.model.passes import Passes
-from xpmlp.model.running import Running
+from xpmlp.model.mlp import MLP
 
-
-class MLP(Fitting, Running, Passes, Exchange):
-    __doc__ = Core.__doc__
+__all__ = ["MLP"]

@@ -9,14 +9,14 @@ import numpy as np
 
 from xpmlp.arrays import Array
 from xpmlp.backend import NUMPY, BackendChoice
-from xpmlp.io import architecture, model_file, training, values
+from xpmlp.io import model_file, values
 from xpmlp.io.atomic import FilePath
 from xpmlp.io.folders import pictures_in
 from xpmlp.io.pictures import Size, check_size, decode, row_length
 from xpmlp.maths.activations import Softmax
-from xpmlp.maths.settings import flag
-from xpmlp.model import MLP
-from xpmlp.training.state import Memory
+from xpmlp.model import MLP, files
+from xpmlp.training.state import RandomState, TrainState
+from xpmlp.validation import flag
 
 PIXELS_AT_ONCE = 2**26
 
@@ -65,17 +65,11 @@ class PictureClassifier:
 
     def save(self, path: FilePath) -> None:
         """Write one file, which `xpmlp.load` reads. The optimizer's state stays behind."""
-        net = self.net
-        state, tensors = training.pack(net._network, net._values(NUMPY), Memory(net._memory.seed))
-        description = {
-            "class": "PictureClassifier",
-            "architecture": architecture.describe(net._architecture, values.Encoder()),
-            "engine": net.engine,
-            "precision": net.precision,
-            "training": state,
-            "pictures": {"classes": self.classes, "size": self.size, "grey": self.grey},
-        }
-        model_file.write(path, description, tensors)
+        state = self.net._checked_state(NUMPY)
+        state = TrainState(state.parameters, None, RandomState(state.random.seed))
+        pictures = {"classes": self.classes, "size": self.size, "grey": self.grey}
+        more = {"class": "PictureClassifier", "pictures": pictures}
+        files.write(path, self.net, state, None, more)
 
     @classmethod
     def _read(cls, file: model_file.ModelFile, formulas: values.Formulas) -> Self:

@@ -1,1 +1,1 @@
-"""Running the equations over data: programs, epochs, and checks on what users pass."""
+"""Training: its state, the steps that engines run, and the one loop around them."""

@@ -1,9 +1,12 @@
-"""The record of one call of `fit`."""
+"""The record of one call of `fit`, and how far it has got."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from xpmlp.arrays import Array
+from xpmlp.arrays import Array, Arrays
+from xpmlp.backend import to_numpy
+from xpmlp.engines import trees
 from xpmlp.extras import extra
 
 CURVES = "loss", "validation_loss", "accuracy", "validation_accuracy", "learning_rate", "seconds"
@@ -24,15 +27,19 @@ class History:
     """Under a cross-entropy, the weighted share of labels that were right. A tie is wrong."""
     validation_accuracy: list[float] = field(default_factory=list)
     learning_rate: list[float] = field(default_factory=list)
-    """At the epoch's first step."""
+    """The learning rate at the epoch's first step."""
     seconds: list[float] = field(default_factory=list, compare=False)
-    """Spent on training. Epochs that ran in one go share their time evenly."""
+    """The time spent on training. Epochs that ran in one go share their time evenly."""
     gradient_norms: list[list[float]] = field(default_factory=list)
     """With `diagnostics`: for each layer, the mean over the steps of the 2-norm of `dw`."""
     dead_units: list[list[float]] = field(default_factory=list)
     """With `diagnostics`: for each layer, the share of units that no gradient reached."""
     snapshots: dict[int, dict[str, Array]] = field(default_factory=dict, repr=False)
     """With `snapshots`: the parameters by name, after that many epochs."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds nothing of a GPU, so it opens on a machine without CuPy."""
+        return vars(self) | {"snapshots": trees.map_arrays(to_numpy, self.snapshots)}
 
     def to_frame(self) -> Any:
         """A pandas DataFrame with a row for each epoch."""
@@ -53,11 +60,45 @@ class History:
         for name, axes in zip(names, panels[0], strict=True):
             for label, prefix in ("training", ""), ("validation", "validation_"):
                 if curve := getattr(self, prefix + name):
-                    axes.plot(
-                        range(1, len(curve) + 1), curve, label=label, marker="." * (len(curve) < 30)
-                    )
+                    marker = "." * (len(curve) < 30)
+                    axes.plot(range(1, len(curve) + 1), curve, label=label, marker=marker)
             axes.set(xlabel="epoch", ylabel=name)
             axes.locator_params(axis="x", integer=True)
             if self.validation_loss:
                 axes.legend()
         return figure
+
+
+@dataclass
+class Patience:
+    """Watches a figure that should fall, such as a loss."""
+
+    limit: float
+    """It runs out after this many epochs in a row without a fall of more than `tolerance`."""
+    tolerance: float = 0.0
+    best: float = math.inf
+    waited: int = 0
+    best_parameters: Arrays | None = None
+    best_averages: Arrays | None = None
+    """The moving averages of the parameters, if any, as they were beside `best_parameters`."""
+
+    def observe(self, figure: float) -> bool:
+        """Take one epoch's figure, and say whether it is the best so far."""
+        self.waited = 0 if figure < self.best - self.tolerance else self.waited + 1
+        is_best, self.best = figure < self.best, min(self.best, figure)
+        return is_best
+
+    @property
+    def left(self) -> float:
+        """The fewest epochs after which patience could have run out."""
+        return self.limit - self.waited
+
+
+@dataclass
+class FitProgress:
+    """How far a call of `fit` has got. With the model, it is all that a checkpoint needs."""
+
+    history: History = field(default_factory=lambda: History("", ""))
+    patience: Patience | None = None
+    stopped: bool = False
+    """Whether a hook has ended the fit before its last epoch."""

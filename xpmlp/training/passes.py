@@ -1,79 +1,184 @@
-"""The programs of a loop of the user's own."""
+"""The steps of a loop of the user's own, which show everything that they compute."""
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from xpmlp.arrays import Array, Arrays, Namespace
-from xpmlp.engines.interface import DOUBT, Batch
-from xpmlp.maths.layers import Context
+from xpmlp.compiler.trace import RESULT
+from xpmlp.engines import trees
+from xpmlp.engines.interface import NONFINITE, Batch, nonfinite_flag
+from xpmlp.maths import backprop, objective
+from xpmlp.maths.backprop import Backward, Forward
+from xpmlp.maths.layers.base import Context, Pass
 from xpmlp.maths.network import Network
-from xpmlp.maths.optimizers import Optimizer
-from xpmlp.training import inspection
-from xpmlp.training.programs import Train, doubt, witnesses
+from xpmlp.maths.optimizers import Optimizer, OptimizerState, descend
+from xpmlp.maths.random import Random
+from xpmlp.training import steps
+from xpmlp.training.steps import Tree
 
-Lists = tuple[list[Array], list[Array]]
+
+@dataclass
+class Cache:
+    """A forward pass. The lists have an entry for each layer, like `MLP.weights`."""
+
+    x: Array
+    """The input as the first layer saw it, after `input_scale`."""
+    z: list[Array]
+    """What each activation was given, so after any normalisation."""
+    a: list[Array]
+    """Each layer's output, after any residual connection. `a[-1]` is the network's."""
+    _kept: Any = field(repr=False)
 
 
-@dataclass(frozen=True)
-class Pass(ABC):
-    """A program that gives a list of arrays."""
+@dataclass
+class Step(Cache):
+    """A forward and a backward pass. Each `d` name is the gradient of the loss for that name."""
+
+    loss: float | None
+    """The batch's loss, or None after `MLP.backward`, where the loss is the caller's own."""
+    dz: list[Array]
+    da: list[Array]
+    dw: list[Array]
+    db: list[Array]
+    dx: Array
+    """The gradient for the input as it was passed in, before `input_scale`."""
+    dnorms: Arrays
+    """The gradients for the scales and shifts among `MLP.norms`."""
+    statistics: Arrays
+    """The running means and variances among `MLP.norms`, as `update` will leave them."""
+
+
+@dataclass
+class Saved:
+    """What the layers saved on the reference engine. A compiled result has None in its place."""
+
+    there: Forward
+
+
+class ForwardPass(NamedTuple):
+    """Its result is x, z and a, the running statistics, each layer's output, and a `Saved`."""
 
     network: Network
 
-    def __call__(self, values: Arrays, batch: Batch, *, xp: Namespace) -> Arrays:
-        results, watched = self.compute(values, batch, xp)
-        return {f"result {i}": x for i, x in enumerate(results)} | {DOUBT: doubt(watched, xp)}
-
-    @abstractmethod
-    def compute(self, values: Arrays, batch: Batch, xp: Namespace) -> Lists:
-        """The results, and arrays that are finite only if what the program reads is."""
-
-
-@dataclass(frozen=True)
-class ForwardPass(Pass):
-    def compute(self, values: Arrays, batch: Batch, xp: Namespace) -> Lists:
-        x, context = batch.rows_of(values["x"]), _training(values, batch, xp)
-        results = inspection.forward(self.network, x, context)
-        z = inspection.cache_of(self.network, results).z
-        return results, witnesses(self.network, z, values)
+    def __call__(self, values: Tree, batch: Batch, *, xp: Namespace) -> Tree:
+        network, (context, outputs) = self.network, _recording(self.network, values, batch, xp)
+        x = backprop.scaled(network, batch.rows_of(values["x"]), xp)
+        there = backprop.forward(network, values["parameters"], x, context)
+        flag = nonfinite_flag(steps.sentinels(network, values["parameters"], there), xp)
+        return {RESULT: _forward(network, values, there, context, outputs), NONFINITE: flag}
 
 
-@dataclass(frozen=True)
-class BackwardPass(Pass):
-    """Its data are "x", the layers' outputs under their numbers, and "da"."""
+class BackwardPass(NamedTuple):
+    """Its data are x, the outputs of a `ForwardPass` by their numbers, and da.
 
-    def compute(self, values: Arrays, batch: Batch, xp: Namespace) -> Lists:
-        x, da = batch.rows_of(values["x"]), batch.rows_of(values["da"])
-        ys = (batch.rows_of(array) for name, array in values.items() if name.isdecimal())
-        return inspection.backward(self.network, x, ys, da, _training(values, batch, xp)), [da]
-
-
-@dataclass(frozen=True)
-class Backprop(Pass):
-    def compute(self, values: Arrays, batch: Batch, xp: Namespace) -> Lists:
-        x, y = batch.rows_of(values["x"]), batch.rows_of(values["y"])
-        s = batch.rows_of(values["sample_weight"]) if "sample_weight" in values else None
-        results = inspection.backprop(self.network, x, y, s, _training(values, batch, xp))
-        return results, results[-1:]
-
-
-@dataclass(frozen=True)
-class Update(Pass):
-    """It gives the next value of each of `names`. A gradient's name is "d" and its parameter's.
-
-    A statistic's "gradient" is its next value. The state's "rate" multiplies the learning rate.
+    Without a `Saved`, each layer's forward is traced again, only for what it saves. Its output is
+    replaced by the one given, so no product is computed twice.
     """
 
+    network: Network
+
+    def __call__(self, values: Tree, batch: Batch, *, xp: Namespace) -> Tree:
+        network, parameters, da = self.network, values["parameters"], batch.rows_of(values["da"])
+        if values["saved"]:
+            there = values["saved"].there
+        else:
+            context, _ = _recording(network, values, batch, xp)
+            outputs = (batch.rows_of(y) for name, y in values.items() if name.isdecimal())
+            context.tap = lambda passed: _replayed(passed, outputs)
+            there = backprop.forward(network, parameters, batch.rows_of(values["x"]), context)
+        dz = objective.through_output(network, da, there.z, there.a, xp=xp)
+        back = backprop.backward(network, parameters, there.passes, dz, xp)
+        backprop.penalize(network, parameters, back.gradients, da.shape[0], xp)
+        flag = nonfinite_flag([da], xp)
+        return {RESULT: _backward(network, there, back, da, xp), NONFINITE: flag}
+
+
+class Backprop(NamedTuple):
+    """Its result is those of `ForwardPass` and `BackwardPass`, and then the loss."""
+
+    network: Network
+
+    def __call__(self, values: Tree, batch: Batch, *, xp: Namespace) -> Tree:
+        network, rows = self.network, steps.in_order(values, batch)
+        context, outputs = _recording(network, values, batch, xp)
+        loss, there, back = backprop.backprop(network, values["parameters"], rows, context)
+        targets = objective.targets(network, there.a, rows.y, rows.s, xp=xp)
+        da = objective.da(network, there.a, targets, xp=xp)
+        first = _forward(network, values, there, context, outputs)
+        flag = nonfinite_flag(steps.sentinels(network, values["parameters"], there), xp)
+        return {RESULT: [first, _backward(network, there, back, da, xp), loss], NONFINITE: flag}
+
+
+class Update(NamedTuple):
+    """Its result is the next weights, biases, other parameters and optimizer state.
+
+    Beside those, its state has "gradients", where a running statistic has its next value.
+    """
+
+    network: Network
     optimizer: Optimizer
-    names: tuple[str, ...]
 
-    def compute(self, values: Arrays, batch: Batch, xp: Namespace) -> Lists:
-        given = {name: values[f"d{name}"] for name in self.network.listed}
-        new = dict(Train(self.network, self.optimizer, None).update(values, given, xp))
-        new |= {name: given[name] for name in self.network.statistics}
-        results = [new.get(name, values[name]) for name in self.names]
-        return results, [x for name, x in zip(self.names, results, strict=True) if name != "t"]
+    def __call__(self, values: Tree, batch: Batch, *, xp: Namespace) -> Tree:
+        layout, given = self.network.layout, values["gradients"]
+        old = values["parameters"], given, values["optimizer"]
+        moved, state = descend(self.optimizer, layout.parameters, *old, xp=xp)
+        new = {**moved, **{name: given[name] for name in layout.untrained}}
+        return _next_state(self.network, new, state, xp)
 
 
-def _training(values: Arrays, batch: Batch, xp: Namespace) -> Context:
-    return Context(xp, values, training=True, positions=batch.positions)
+class TrainOnce(NamedTuple):
+    """One step of `Train` on all the rows. Its result is that of `Update`, and then the loss."""
+
+    network: Network
+    optimizer: Optimizer
+
+    def __call__(self, values: Tree, batch: Batch, *, xp: Namespace) -> Tree:
+        new = steps.Train(*self)(values, batch, xp=xp)
+        return _next_state(self.network, new["parameters"], new["optimizer"], xp, new["loss"])
+
+
+def _next_state(
+    network: Network, parameters: Arrays, state: OptimizerState, xp: Namespace, *more: Array
+) -> Tree:
+    kept = [*state.slots.values(), *filter(None, [state.averages])]
+    # Arrays of one shape share a loop.
+    totals = [sum((0 * arrays[name] for arrays in kept), 0 * w) for name, w in parameters.items()]
+    flag = nonfinite_flag([*totals, *more], xp)
+    return {RESULT: [*network.layout.by_kind(parameters), state, *more], NONFINITE: flag}
+
+
+def _recording(
+    network: Network, values: Tree, batch: Batch, xp: Namespace
+) -> tuple[Context, list[Array]]:
+    """A context for training, and a list that it fills with each layer's output."""
+    outputs = []
+
+    def record(passed: Pass) -> Pass:
+        outputs.append(passed.y)
+        return passed
+
+    random = Random(xp, values["seed"], values["t"], batch.positions)
+    return Context(xp, network.layout.root, True, random, tap=record), outputs
+
+
+def _replayed(passed: Pass, outputs: Iterator[Array]) -> Pass:
+    y = next(outputs)
+    return Pass(passed.x, y, trees.map_arrays(lambda x: y if x is passed.y else x, passed.saved))
+
+
+def _forward(
+    network: Network, values: Tree, there: Forward, context: Context, outputs: list[Array]
+) -> list[Any]:
+    z, a = steps.inputs_of_activations(network, there), [x.y for x in there.passes[:-1]]
+    latest = {**values["parameters"], **context.statistics}
+    statistics = {name: latest[name] for name in network.layout.untrained}
+    return [there.passes[0].x, z, [*a, there.a], statistics, outputs, Saved(there)]
+
+
+def _backward(
+    network: Network, there: Forward, back: Backward, da: Array, xp: Namespace
+) -> list[Any]:
+    dw, db, dnorms = network.layout.by_kind(back.gradients)
+    dx = back.dx if network.input_scale == 1 else back.dx * network.input_scale
+    return [steps.slopes_at_z(network, there, back, xp), [*back.dy[:-1], da], dw, db, dx, dnorms]

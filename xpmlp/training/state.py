@@ -1,16 +1,13 @@
-"""What a model remembers of its training, beside its parameters."""
+"""Everything about a model that training changes, as one value. To roll back is to keep it."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from xpmlp.arrays import Arrays
-from xpmlp.backend import Backend, library_of
-from xpmlp.maths.network import Network
-from xpmlp.maths.optimizers import AVERAGE, Optimizer, slot_name, slots_of
-from xpmlp.training.checks import is_finite
+from xpmlp.backend import Backend
+from xpmlp.data.checks import first_nonfinite
+from xpmlp.maths.optimizers import Optimizer, OptimizerState
 
 
 class DivergenceError(FloatingPointError, ValueError):
@@ -23,64 +20,40 @@ class DivergenceError(FloatingPointError, ValueError):
         )
 
 
-@dataclass(frozen=True)
-class Memory:
+class RandomState(NamedTuple):
+    """With the optimizer's count of steps, these fix the order of the rows and dropout's masks."""
+
     seed: int
-    """With the counts of epochs and steps, it fixes the order of the rows and the dropout masks."""
     epochs: int = 0
-    optimizer: Arrays = field(default_factory=dict)
-    """The count of steps, "t", and each parameter's slots."""
-
-    def to(self, backend: Backend) -> "Memory":
-        if not self.optimizer or library_of(self.optimizer["t"]) is backend:
-            return self
-        moved = {name: backend.asarray(array) for name, array in self.optimizer.items()}
-        return Memory(self.seed, self.epochs, moved)
-
-    def noise(self, backend: Backend) -> Arrays:
-        """What dropout's masks depend on."""
-        t = self.optimizer.get("t", np.int64(0))
-        return {"seed": backend.asarray(np.int64(self.seed)), "t": backend.asarray(t)}
-
-    def averages(self, parameters: Iterable[str]) -> Arrays | None:
-        """The moving average of each of these, if the optimizer has kept one."""
-        names = {name: f"{name}.{AVERAGE}" for name in parameters}
-        if not self.optimizer.keys() >= set(names.values()):
-            return None
-        return {name: self.optimizer[slot] for name, slot in names.items()}
-
-    def with_averages(self, averages: Arrays) -> "Memory":
-        slots = {f"{name}.{AVERAGE}": array for name, array in averages.items()}
-        return replace(self, optimizer={**self.optimizer, **slots})
-
-    def slots_for(
-        self, network: Network, parameters: Arrays, optimizer: Optimizer, backend: Backend
-    ) -> Arrays:
-        """An optimizer with other slots than the last one had starts afresh.
-
-        An average is no part of that: one that is newly asked for starts at `parameters`.
-        """
-        # A cache would compare networks, and a user's formula may hold an array, which cannot be.
-        shapes = _slot_shapes if network.is_built_in else _slot_shapes.__wrapped__
-        slots, kept = shapes(network, slots_of(optimizer)), self.to(backend).optimizer
-        if kept and kept.keys() - {"t"} == slots.keys():
-            return kept
-        own = {name: x for name, x in kept.items() if not name.endswith(f".{AVERAGE}")}
-        if own and own.keys() - {"t"} == shapes(network, tuple(optimizer.slots)).keys():
-            averages = {} if optimizer.ema is None else parameters
-            return replace(self, optimizer=own).with_averages(averages).optimizer
-        zero = backend.asarray(np.zeros((), network.dtype))
-        zeros = {name: backend.xp.broadcast_to(zero, shape) for name, shape in slots.items()}
-        return {**zeros, "t": backend.asarray(np.int64(0))}
+    """How many the model has begun, in all its fits."""
 
 
-@lru_cache
-def _slot_shapes(network: Network, slots: tuple[str, ...]) -> dict[str, tuple[int, ...]]:
-    return {slot_name(p, slot): p.shape for slot in slots for p in network.parameters}
+class TrainState(NamedTuple):
+    """A model's parameters by name, its optimizer's state if it has trained, and its counters."""
+
+    parameters: Any
+    optimizer: OptimizerState | None
+    random: RandomState
 
 
-def check_converged(state: Arrays, backend: Backend) -> None:
-    """The loss comes before the update, so it does not show an overflow in the last step."""
-    for name, value in state.items():
-        if not is_finite(value, backend):
-            raise DivergenceError(f"{name} is no longer finite")
+def optimizer_state_for(
+    optimizer: Optimizer, state: TrainState, backend: Backend
+) -> OptimizerState:
+    """The state that `optimizer` goes on from, which is new if another kind wrote the last.
+
+    An average is no part of the kind: one that is newly asked for starts at the parameters.
+    """
+    old, parameters, xp = state.optimizer, state.parameters, backend.xp
+    if old is None or old.slots.keys() != set(optimizer.slots):
+        with backend.active():
+            zeros = {k: xp.zeros_like(w) for k, w in parameters.items()}
+        slots = {slot: dict(zeros) for slot in optimizer.slots}  # Nothing writes into a state.
+        old = OptimizerState(None, backend.asarray(np.int64(0)), slots)
+    averages = None if optimizer.ema is None else old.averages or dict(parameters)
+    return old if averages is old.averages else old._replace(averages=averages)
+
+
+def check_converged(arrays: Arrays, backend: Backend) -> None:
+    """Raise `DivergenceError` unless these are all finite. No loss shows a last bad update."""
+    if name := first_nonfinite(arrays, backend):
+        raise DivergenceError(f"{name.removeprefix('parameters.')} is no longer finite")

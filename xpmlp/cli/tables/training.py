@@ -9,11 +9,12 @@ import numpy as np
 
 import xpmlp
 from xpmlp.arrays import Array
-from xpmlp.cli.jobs import Batch, Trained, hold_out
+from xpmlp.cli.jobs import Batch, Trained
 from xpmlp.cli.parsing import UsageError
 from xpmlp.cli.printing import counted, say, some
 from xpmlp.cli.scores import check_classes
 from xpmlp.cli.tables.common import account, check_finite, form_of, note_unanswered, outputs
+from xpmlp.data.holdout import hold_out
 from xpmlp.extras import extra
 from xpmlp.io.cells import Style
 from xpmlp.io.labels import merged
@@ -50,7 +51,7 @@ def train(options: Namespace) -> Trained:
     say(*account([learn_column(name, column, once) for name, column in x[~held].items()]))
     say(f"Training on {counted(len(once), 'row')}, and holding out {held.sum():,}.")
 
-    kind = xpmlp.TabularRegressor if labels is None else xpmlp.TabularClassifier
+    kind: Any = xpmlp.TabularRegressor if labels is None else xpmlp.TabularClassifier
     model = kind(**_settings(options, len(y)))
     interrupted = _fit(model, x[~held], y[~held])
     model.columns_ = [replace(column, style=styles[column.name]) for column in model.columns_]

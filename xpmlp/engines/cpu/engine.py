@@ -7,6 +7,7 @@ import numpy as np
 
 from xpmlp.arrays import Array, Arrays
 from xpmlp.compiler.describe import describe
+from xpmlp.compiler.trace import Traced
 from xpmlp.engines.cpu.build import Build, build
 from xpmlp.engines.cpu.costs import SLOW_STEP
 from xpmlp.engines.cpu.driver import Control
@@ -14,9 +15,12 @@ from xpmlp.engines.cpu.function import CpuFunction
 from xpmlp.engines.cpu.tape import Slot
 from xpmlp.engines.cpu.target import Target
 from xpmlp.engines.cpu.threads import Team
-from xpmlp.engines.cpu.workspace import SPARES, address
-from xpmlp.engines.interface import Job, Run
-from xpmlp.engines.signature import arrays_of, graph_of, outputs, readable
+from xpmlp.engines.cpu.workspace import Workspace, address
+from xpmlp.engines.interface import LOG_LENGTH, Job, Run, check_log_has_room
+from xpmlp.engines.signature import arrays_of, outputs, readable
+from xpmlp.engines.spares import SPARES
+
+STEPS_DONE, FIRST_STEP = int(Control.STEPS_DONE), int(Control.FIRST_STEP)
 
 
 @dataclass(frozen=True)
@@ -24,32 +28,33 @@ class CpuEngine:
     target: Target
     n_threads: int
 
-    def start(self, job: Job) -> "CpuRun":
-        built = build(traced := graph_of(job), job.batch_size, self.n_threads, self.target)
-        run = CpuRun(job, built)
-        run._space.set_constants(traced.constants)
-        run.assign(traced.arrays)
-        return run
-
-    def function(self, job: Job) -> CpuFunction | None:
-        """None for a step so long that Ctrl-C should be able to end it."""
-        traced = graph_of(job, "borrowed")
+    def start(self, job: Job, traced: Traced) -> "CpuRun":
         built = build(traced, job.batch_size, self.n_threads, self.target)
-        return CpuFunction(job, built, traced) if built.cost < SLOW_STEP else None
+        return CpuRun(job, built, traced.arrays)
+
+    def function(self, job: Job, traced: Traced) -> CpuFunction | None:
+        """None for a step so long that Ctrl-C should be able to end it."""
+        built = build(traced, job.batch_size, self.n_threads, self.target)
+        if built.cost >= SLOW_STEP:
+            return None
+        return SPARES.take((built, CpuFunction)) or CpuFunction(built, job.batch_size)
 
 
 class CpuRun:
     _host: "CpuRun | None" = None
     """The run whose arena this one has joined."""
 
-    def __init__(self, job: Job, built: Build) -> None:
-        space = SPARES.take(built)
+    def __init__(self, job: Job, built: Build, captured: Arrays) -> None:
+        space = SPARES.take(built) or Workspace(built)
         self._built, self._space = built, space
         self._team = Team(built, space)
         self._arrays: dict[str, Array] = {}  # Those whose addresses the frames hold.
         space.control[Control.BATCH_SIZE] = job.batch_size
+        if not space.logs:
+            space.logs = outputs(built.stores, ("log",), LOG_LENGTH, np.empty)
+            self._point_at(space.logs)
         self._read_from(job)
-        self.assign(job.state)
+        self.assign({**job.state, **captured})
 
     def __del__(self) -> None:
         if hasattr(self, "_space") and not self._host:
@@ -57,21 +62,34 @@ class CpuRun:
 
     @property
     def steps(self) -> int:
-        return int(self._space.control[Control.STEPS_DONE])
+        return int(self._space.control[STEPS_DONE])
 
-    def advance(self, steps: int) -> Arrays:
-        logs = outputs(self._built.stores, "log", steps, np.empty)
-        self._point_at(logs)
+    def advance(self, steps: int) -> None:
+        if self._space.logs:
+            control = self._space.control
+            check_log_has_room(control[STEPS_DONE] + steps - control[FIRST_STEP])
         self._team.advance(steps)
-        return logs
+
+    def logs(self) -> Arrays:
+        control = self._space.control
+        count, control[FIRST_STEP] = control[STEPS_DONE] - control[FIRST_STEP], control[STEPS_DONE]
+        return {name: log[:count].copy() for name, log in self._space.logs.items()}
+
+    def set_constants(self, constants: Array) -> None:
+        if constants is not self._space.constants:
+            self._space.set_constants(constants)
 
     def load(self, job: Job) -> None:
         self._job.check_can_load(job)
         self._read_from(job)
 
     def assign(self, state: Arrays) -> None:
+        packed = self._space.state
         for name, array in state.items():
-            self._space.state[name][...] = array
+            if name in packed:
+                packed[name][...] = array
+            else:  # It is borrowed.
+                self._point_at({name: readable(array)})
 
     def peek(self, name: str) -> Array:
         return self._space.state[name]
@@ -110,12 +128,12 @@ class CpuRun:
 
     def _read_from(self, job: Job) -> None:
         self._job, space = job, self._space
-        self._results = outputs(self._built.stores, "rows", job.n_rows, np.empty)
+        self._results = outputs(self._built.stores, ("rows", "array"), job.n_rows, np.empty)
         self._point_at(self._results)
         self._point_at({name: readable(array) for name, array in arrays_of(job).items()})
         space.frames[:, Slot.LAST_DATA_ROW] = job.n_rows - 1
         space.control[Control.N_ROWS] = job.n_rows
-        space.control[Control.STEPS_DONE] = 0
+        space.control[STEPS_DONE] = space.control[FIRST_STEP] = 0
 
     def _point_at(self, arrays: Arrays) -> None:
         self._arrays |= arrays

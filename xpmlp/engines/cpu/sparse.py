@@ -6,6 +6,9 @@ from xpmlp.engines.cpu.ir import Value, Variable
 from xpmlp.engines.cpu.memory import KernelFunction, Pointer
 from xpmlp.engines.cpu.target import Target
 
+TOGETHER = 8
+"""The rows of b come from far in memory, and this many can be on their way at once."""
+
 
 @dataclass(frozen=True)
 class SparseProduct:
@@ -27,19 +30,31 @@ class SparseProduct:
         b, c = f.matrix(self.dtype), f.matrix(self.dtype)
         n_sparse_rows, first, n_rows, n_cols = f.varying(), f.varying(), f.varying(), f.word()
 
+        def add(entries: list[Value], i: Value) -> None:
+            """Unless flipped, several entries share one pass over their row of c."""
+            places = [columns[entry].cast("int64") for entry in entries]
+            factors = [values[entry].splat(lanes) for entry in entries]
+            row = c.row(places[0] - first if self.flipped else i)
+            with f.loop(0, n_cols, lanes) as j:
+                total, left = (row + j).load(lanes), None if self.down else n_cols - j
+                for place, factor in zip(places, factors, strict=True):
+                    term = (b.row(i if self.flipped else place) + j).load(lanes, left)
+                    total = factor.call("fmuladd", term, total)
+                (row + j).store(total)
+
         with f.loop(0, n_rows) as i, f.loop(0, n_cols, lanes) as j:
             (c.row(i) + j).store(f.constant(0, self.dtype, lanes))
         with f.loop(0, n_sparse_rows) as i:
             start, stop = starts[i], stops[i]
             if self.flipped:  # Only the entries whose columns are the block's rows.
                 start, stop = (_search(columns, start, stop, x) for x in (first, first + n_rows))
+            else:
+                end = stop - ((stop - start) & (TOGETHER - 1))
+                with f.loop(start, end, TOGETHER) as entry:
+                    add([entry + k for k in range(TOGETHER)], i)
+                start = end
             with f.loop(start, stop) as entry:
-                column, value = columns[entry].cast("int64"), values[entry].splat(lanes)
-                source = b.row(i if self.flipped else column)
-                total = c.row(column - first if self.flipped else i)
-                with f.loop(0, n_cols, lanes) as j:
-                    terms = (source + j).load(lanes), (total + j).load(lanes)
-                    (total + j).store(value.call("fmuladd", *terms))
+                add([entry], i)
         return f
 
 

@@ -35,7 +35,7 @@ class Slot(IntEnum):
     BATCH_SIZE = auto()
     SWEEP = auto()
     STEP = auto()
-    """Counted from the start of the call."""
+    """Counted from the first step whose logs are unread."""
 
     ZERO = auto()
     CONTROL = auto()

@@ -20,6 +20,7 @@ SURE_TO_GAIN = 5 * 10**6
 TRIAL = 10**7
 SLICE = 2 * 10**8
 
+STEPS_WANTED = int(Control.STEPS_WANTED)
 _leader = cache(ctypes.CFUNCTYPE(None, ctypes.c_void_p))
 _idle_crews: dict[int, list[int]] = defaultdict(list)
 os.register_at_fork(after_in_child=_idle_crews.clear)  # Their helpers stayed in the parent.
@@ -34,17 +35,19 @@ class Team:
     """
 
     def __init__(self, built: Build, space: Workspace) -> None:
-        self._built, self._space = built, space
+        self._built, self._space, self._leader = built, space, _leader(built.lead)
         self._seconds: dict[bool, float] = {}  # For a step, with helpers and without.
         self._work_alone = 0  # Still to do, before the next trial.
 
     def advance(self, steps: int) -> None:
         control, cost = self._space.control, self._built.cost
-        control[Control.FIRST_STEP] = first = control[Control.STEPS_DONE]
-        no_use_for_threads = self._built.n_shares == 1 and cost < SLOW_STEP
+        if self._built.n_shares == 1 and cost < SLOW_STEP:
+            self._lead(steps)
+            return
+        first = control[Control.STEPS_DONE]
         while left := first + steps - control[Control.STEPS_DONE]:
             control[Control.STOP] = 0
-            if cost * left < WORTH_STARTING_THREADS or no_use_for_threads:
+            if cost * left < WORTH_STARTING_THREADS:
                 self._lead(left)
             elif cost >= SURE_TO_GAIN:
                 self._lead_with_helpers(left)
@@ -79,8 +82,8 @@ class Team:
         self._space.control[Control.STOP] = 1
 
     def _lead(self, steps: int) -> None:
-        self._space.control[Control.STEPS_WANTED] = steps
-        _leader(self._built.lead)(self._space.control_address)
+        self._space.control[STEPS_WANTED] = steps
+        self._leader(self._space.control_address)
 
 
 class Crew:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from xpmlp.arrays import Array
+from xpmlp.arrays import Array, Arrays
 from xpmlp.compiler.storage import round_up
 from xpmlp.compiler.trace import Input
 from xpmlp.engines.cpu.build import Build
@@ -10,7 +10,6 @@ from xpmlp.engines.cpu.driver import Control
 from xpmlp.engines.cpu.tape import Slot
 
 PAGE, HUGE_PAGE = 2**12, 2**21
-MOST_SPARES, MOST_BYTES_SPARED, SMALL = 16, 2**28, 2**19
 WORDS_APART = 32  # So that no two threads' integers share a cache line, or its neighbour.
 
 
@@ -20,8 +19,12 @@ class Workspace:
     def __init__(self, built: Build) -> None:
         layout, n_shares, self._tape = built.layout, built.n_shares, built.tape
         self._words = built.tape.words.copy()
+        self.constants: Array = None
         arena, scratch = round_up(layout.arena_bytes, PAGE), round_up(layout.scratch_bytes, PAGE)
         self.memory = allocate(arena + n_shares * scratch)
+        self.size = self.memory.size
+        self.logs: Arrays = {}
+        """Room for a run's logs, which the next run of the same program takes over."""
 
         head = round_up(max(Control) + 1, WORDS_APART)
         length = round_up(Slot.OUTSIDE + len(layout.outside), WORDS_APART)
@@ -58,33 +61,7 @@ class Workspace:
     def set_constants(self, constants: Array) -> None:
         """Write the bits of the graph's constants, one int64 a slot, into this copy of the tape."""
         self._words[self._tape.places] = constants[self._tape.slots]
-
-
-class Spares:
-    """Workspaces that finished runs have left, the latest last.
-
-    Setting one up takes longer than a small run, and first touching its pages longer than a step.
-    Each change is one operation on a dict, so threads and finalisers need no lock.
-    """
-
-    def __init__(self) -> None:
-        self._kept: dict[Build, Workspace] = {}
-
-    def take(self, built: Build) -> Workspace:
-        return self._kept.pop(built, None) or Workspace(built)
-
-    def leave(self, built: Build, space: Workspace) -> None:
-        if (size := space.memory.size) > MOST_BYTES_SPARED:
-            return
-        if size > SMALL or len(self._kept) >= MOST_SPARES:
-            for count, (other, kept) in enumerate(reversed(self._kept.copy().items()), 2):
-                size += kept.memory.size
-                if size > MOST_BYTES_SPARED or count > MOST_SPARES:
-                    self._kept.pop(other, None)
-        self._kept[built] = space
-
-
-SPARES = Spares()
+        self.constants = constants
 
 
 def allocate(size: int) -> Array:

@@ -1,6 +1,6 @@
 """Running a compiled program on a card: its memory, its launches, and graphs of many steps.
 
-All work goes to CuPy's current stream, and the host waits for it only at the end of `advance`.
+All work goes to CuPy's current stream, and the host waits for it only to read the logs.
 """
 
 from collections.abc import Collection, Iterable
@@ -14,13 +14,13 @@ from xpmlp.arrays import Array, Arrays
 from xpmlp.backend import Backend
 from xpmlp.compiler.describe import describe
 from xpmlp.compiler.graph import Node, count
+from xpmlp.compiler.trace import Traced
 from xpmlp.engines.cuda import cublaslt
 from xpmlp.engines.cuda.build import Build, build
-from xpmlp.engines.cuda.layout import LOG_LENGTH
 from xpmlp.engines.cuda.source import Launch
 from xpmlp.engines.cuda.tiling import THREADS
-from xpmlp.engines.interface import Job, Run
-from xpmlp.engines.signature import arrays_of, dtype_for_kernels, graph_of, outputs
+from xpmlp.engines.interface import LOG_LENGTH, Job, Run, check_log_has_room
+from xpmlp.engines.signature import arrays_of, dtype_for_kernels, outputs
 
 OPTIONS = ("--std=c++17",)
 MOST_LAUNCHES_A_GRAPH = 256
@@ -34,21 +34,24 @@ class CudaEngine:
     backend: Backend
     precision: str | None
 
-    def start(self, job: Job) -> "CudaRun":
+    def start(self, job: Job, traced: Traced) -> "CudaRun":
         cupy = self.cupy
         with self.backend.active():
             card = cupy.cuda.Device()
             limit = _shared_limit(cupy, card.id)
             precision = self.precision if int(card.compute_capability) >= TENSOR_CORES else None
-            built = build(traced := graph_of(job), job.batch_size, precision, limit)
-            arrays = {name: self.backend.asarray(x) for name, x in traced.arrays.items()}
-            return CudaRun(self, job, built, traced.constants, arrays)
+            built = build(traced, job.batch_size, precision, limit)
+            return CudaRun(self, job, built, traced.arrays)
+
+    def function(self, job: Job, traced: Traced) -> None:
+        return None
 
 
 class CudaRun:
-    def __init__(
-        self, engine: CudaEngine, job: Job, built: Build, constants: Array, arrays: Arrays
-    ) -> None:
+    _queued: int | None
+    _first_unread: int
+
+    def __init__(self, engine: CudaEngine, job: Job, built: Build, captured: Arrays) -> None:
         cupy = self._cupy = engine.cupy
         self._backend, self._active = engine.backend, engine.backend.active
         self._built, self._card = built, cupy.cuda.Device().id
@@ -57,37 +60,48 @@ class CudaRun:
 
         # A graph keeps only addresses, so all that it touches is allocated now and held here.
         self._arena = cupy.empty(built.layout.arena_bytes, "uint8")
-        self._logs = outputs(built.stores, "log", LOG_LENGTH, cupy.empty)
+        logs = {x.attr.name: np.dtype(x.dtype) for x in built.stores if x.attr.kind == "log"}
+        width = LOG_LENGTH * max((dtype.itemsize for dtype in logs.values()), default=0)
+        self._log_dtypes, self._logs = logs, cupy.empty((len(logs), width), "uint8")
         needs_library = len(launches) < len(built.source.sequence)
         self._workspace = cupy.empty(cublaslt.WORKSPACE_BYTES * needs_library, "uint8")
         self._read_from(job)
-
-        header = np.concatenate([[0], constants[: built.layout.n_constants]]).view(np.uint8)
-        self._arena[: header.size].set(header)
-        self._like = {**job.state, **arrays}
+        self._like = {**job.state, **{k: self._backend.asarray(x) for k, x in captured.items()}}
         self.assign(self._like)
 
     @property
     def steps(self) -> int:
-        """The card counts, so that the number is right even if Ctrl-C fell between launches."""
-        with self._active():
-            return int(self._arena[:8].view("int64").get()[0])
+        if self._queued is None:  # Ctrl-C fell between launches, so only the card knows.
+            with self._active():
+                self._queued = int(self._arena[:8].view("int64").get()[0])
+        return self._queued
 
-    def advance(self, steps: int) -> Arrays:
-        done, parts = self.steps, []
+    def advance(self, steps: int) -> None:
+        done = self.steps
+        if self._log_dtypes:
+            check_log_has_room(done + steps - self._first_unread)
         with self._active():
-            for start in range(done, done + steps, LOG_LENGTH):
-                stop = min(start + LOG_LENGTH, done + steps)
-                self._enqueue(start, stop)
+            self._queued = None
+            self._enqueue(done, done + steps)
+            self._queued = done + steps
+
+    def logs(self) -> Arrays:
+        places, self._first_unread = np.arange(self._first_unread, self.steps), self.steps
+        with self._active():
+            if not self._log_dtypes:
                 self._cupy.cuda.get_current_stream().synchronize()
-                places = np.arange(start, stop) % LOG_LENGTH
-                parts.append({name: log.get()[places] for name, log in self._logs.items()})
-        return {name: np.concatenate([part[name] for part in parts]) for name in self._logs}
+                return {}
+            rings = zip(self._log_dtypes.items(), self._logs.get(), strict=True)
+        return {name: ring.view(dtype)[places % LOG_LENGTH] for (name, dtype), ring in rings}
+
+    def set_constants(self, constants: Array) -> None:
+        used = constants[: self._built.layout.n_constants].view(np.uint8)
+        with self._active():
+            self._arena[8 : 8 + used.size] = self._backend.asarray(used)
 
     def load(self, job: Job) -> None:
         self._job.check_can_load(job)
         with self._active():
-            self._arena[:8].set(np.zeros(8, np.uint8))
             self._read_from(job)
 
     def assign(self, state: Arrays) -> None:
@@ -121,8 +135,11 @@ class CudaRun:
         cupy, built = self._cupy, self._built
         data = {name: self._backend.asarray(x) for name, x in arrays_of(job).items()}
         data = {k: cupy.ascontiguousarray(x, dtype_for_kernels(x.dtype)) for k, x in data.items()}
-        self._job, self._results = job, outputs(built.stores, "rows", job.n_rows, cupy.empty)
-        arrays = {**data, **self._logs, **self._results}
+        self._arena[:8].fill(0)
+        self._job, self._first_unread = job, 0
+        self._queued = 0
+        self._results = outputs(built.stores, ("rows", "array"), job.n_rows, cupy.empty)
+        arrays = {**data, **dict(zip(self._log_dtypes, self._logs, strict=True)), **self._results}
         sizes = np.int64(job.n_rows), np.int64(job.batch_size)
         self._arguments = self._arena, *(arrays[name] for name in built.layout.outside), *sizes
         self._graphs: dict[tuple[int, int], Any] = {}

@@ -12,10 +12,11 @@ from xpmlp.compiler.storage import round_up
 from xpmlp.compiler.trace import Input
 from xpmlp.engines.cuda.methods import itemsize
 from xpmlp.engines.cuda.schedule import ALIGNMENT, Schedule, shared_stride
+from xpmlp.engines.interface import LOG_LENGTH
 from xpmlp.engines.signature import data_leaves
 
-LOG_LENGTH = 2**14
-"""Each log is a ring of this many steps."""
+FIRST_ROWS = {"log": f"step.index % {LOG_LENGTH}", "rows": "step.start + first", "array": "first"}
+"""The C for where a block begins in each kind of output. A log is a ring."""
 
 C_TYPES = {"bool": "bool", "float32": "float", "float64": "double", "bfloat16": "unsigned short"}
 for _bits, _name in {8: "char", 16: "short", 32: "int", 64: "long long"}.items():
@@ -63,13 +64,12 @@ class Layout:
 
         for name, cols, dtype in data_leaves(inputs):
             self._place_outside(name, cols, dtype, "0")
-        for given in (given for given in inputs if given.kind == "state"):
+        for given in (given for given in inputs if given.kind in ("state", "borrowed")):
             self.named[given.name] = self._in_arena(*as_matrix(given.shape), given.dtype)
         for store in (store for store in stores if store.attr.kind != "state"):
-            first = (
-                f"step.index % {LOG_LENGTH}" if store.attr.kind == "log" else "step.start + first"
+            self._place_outside(
+                store.attr.name, store.cols, store.dtype, FIRST_ROWS[store.attr.kind]
             )
-            self._place_outside(store.attr.name, store.cols, store.dtype, first)
 
         shared = {n: offset for cut in schedule.cuts.values() for n, offset in cut.offsets.items()}
         shared |= schedule.private_offsets

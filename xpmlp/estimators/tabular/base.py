@@ -1,4 +1,4 @@
-"""The course of a fit and of a prediction, which the two tabular estimators share."""
+"""The stages of a fit and of a prediction, which the two tabular estimators share."""
 
 from abc import ABC, abstractmethod
 from dataclasses import fields
@@ -8,8 +8,9 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from xpmlp.arrays import Array
-from xpmlp.backend import NUMPY, BackendChoice, get_backend
-from xpmlp.engines import Launcher
+from xpmlp.backend import BackendChoice, get_backend
+from xpmlp.data import checks
+from xpmlp.engines import Launcher, check_launcher
 from xpmlp.estimators.fitted import Portable
 from xpmlp.estimators.inputs import on_host
 from xpmlp.estimators.tabular import frames, saving
@@ -22,10 +23,8 @@ from xpmlp.estimators.tabular.training import Targets, Training
 from xpmlp.io.atomic import FilePath
 from xpmlp.io.model_file import ModelFile
 from xpmlp.io.values import Formulas
-from xpmlp.maths.settings import flag
-from xpmlp.training import checks
 from xpmlp.training.history import History
-from xpmlp.training.options import check_launcher
+from xpmlp.validation import flag
 
 
 class BaseTabular(Portable, ABC):
@@ -171,7 +170,7 @@ def _weights(s: Any, n_rows: int) -> Array:
     if s is None:
         return np.ones(n_rows)
     s = np.full(n_rows, s) if np.isscalar(s) else on_host("sample_weight", s)
-    return checks.sample_weights(NUMPY, s, "sample_weight", n_rows)[:, 0]
+    return checks.sample_weights(s, "sample_weight", n_rows)[:, 0]
 
 
 def _learn_columns(names: list[str], series: list[Any], s: Array, *, few: bool) -> list[Column]:

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from xpmlp.arrays import Array
+from xpmlp.maths import objective
 from xpmlp.maths.network import Network
 
 EVENNESS = 10.0
@@ -25,16 +26,16 @@ def shares(network: Network, outputs: Array, offset: Array, y: Array, s: Array) 
     def loss(w: Array) -> tuple[float, Array]:
         z = offset + np.tensordot(w, leads, 1)
         a = network.output.forward(z, xp=np)
-        targets = network.targets(a, y, s, xp=np)
-        dw = np.tensordot(leads, network.dz(z, a, targets, xp=np), 2)
-        return float(network.mean_loss(z, a, targets, xp=np)), dw
+        targets = objective.targets(network, a, y, s, xp=np)
+        dw = np.tensordot(leads, objective.dz(network, z, a, targets, xp=np), 2)
+        return float(objective.mean_loss(network, z, a, targets, xp=np)), dw
 
     # A squared error has no natural unit, as a log loss has. Its own size serves.
     unit = 1.0 if network.loss.link else max(2 * loss(even)[0], 1e-12)
 
-    def objective(w: Array) -> tuple[float, Array]:
+    def penalised(w: Array) -> tuple[float, Array]:
         (value, dw), uneven = loss(w), w - w.mean()
         strength = EVENNESS / len(y)
         return value / unit + strength * uneven @ uneven, dw / unit + 2 * strength * uneven
 
-    return minimize(objective, even, jac=True, bounds=[(0, LARGEST_SHARE)] * len(even)).x
+    return minimize(penalised, even, jac=True, bounds=[(0, LARGEST_SHARE)] * len(even)).x

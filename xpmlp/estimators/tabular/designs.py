@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from xpmlp.arrays import Array, Arrays
-from xpmlp.maths.embeddings import Gated, Grouped
-from xpmlp.maths.layers import Dense, Parameter, Sequential
+from xpmlp.arrays import Array, Arrays, Namespace
+from xpmlp.maths.architecture import Architecture
+from xpmlp.maths.layers.containers import Sequential
+from xpmlp.maths.layers.tables import Gated, Grouped
+from xpmlp.maths.layout import lay_out
 from xpmlp.maths.network import Network
-from xpmlp.training.architecture import Architecture
-
-GATE_RATE = 6.0
-"""Gates learn this many times as fast as weights."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +33,7 @@ class Design:
     weight_decay: float = 0.3
 
     def architecture(self, sources: Array, n_outputs: int, output: str) -> Architecture:
-        """A plain network, which is what it becomes once trained."""
+        """The plain network that this design becomes once it is trained."""
         layers = [(width, self.activation, self.dropout) for width in self.hidden]
         if self.embedded:
             layers.insert(0, (self.embedded * n_variables(sources), "relu", 0.0))
@@ -44,38 +42,36 @@ class Design:
             [len(sources), *widths, n_outputs], [*activations, output], dropout=list(dropout)
         )
 
-    def network(self, architecture: Architecture) -> tuple[Network, Dense]:
-        """The network to train, and its first layer, in which alone it differs from a plain one."""
-        plain: Any = architecture.network()
-        block, *rest = plain.body.layers
-        dense, activate = block.layers
-        first = self._first_layer(dense)
-        return replace(plain, body=Sequential((Sequential((first, activate)), *rest))), first
+    def network(self, plain: Network) -> Network:
+        """The network to train, which differs from the `plain` one in its first layer alone."""
+        if not (self.embedded or self.gated):
+            return plain
+        block: Any = plain.layers[0]
+        first = (Grouped if self.embedded else Gated)(plain.layout.sizes[1])
+        layers = Sequential((first, *block.layers[1:])), *plain.layers[1:]
+        return replace(plain, layers=layers, layout=lay_out(layers, plain.n_inputs))
+
+    def as_plain(self, network: Network, parameters: Arrays, xp: Namespace) -> Arrays:
+        """The parameters of the plain network that computes the same as `network`."""
+        layout, block = network.layout, network.layers[0]
+        plain = {name: parameters[name] for name in layout.weights + layout.biases}
+        if self.embedded or self.gated:
+            p = layout.root.arrays(parameters)[0][0]
+            plain[layout.weights[0]] = block.layers[0].plain(p, xp)["weights"]  # type: ignore[attr-defined]
+        return plain
 
     def start(self, network: Network, sources: Array, rng: np.random.Generator) -> Arrays:
-        """Weights have a variance of 1 / fan, where a variable counts once for all its inputs."""
-        n = n_variables(sources)
-        values = {p.name: np.full(p.shape, p.start) for p in network.parameters}
+        """Starting parameters. A weight's variance is 1 / fan, where a variable counts once."""
+        n, layout = n_variables(sources), network.layout
+        values = {p.name: np.full(p.shape, float(p.name == "gates[0]")) for p in layout.parameters}
         fans = [n]
         if self.embedded:
             fans = [4 * self.embedded, n]
-            values["sources"] = sources[:, None]
-            values["owners"] = np.repeat(np.arange(n), self.embedded)
-        fans += [w.shape[0] for w in network.weights[len(fans) :]]
-        for w, fan in zip(network.weights, fans, strict=True):
-            values[w.name] = rng.normal(0, 1 / math.sqrt(fan), w.shape)
+            values["sources[0]"] = sources[:, None]
+            values["owners[0]"] = np.repeat(np.arange(n), self.embedded)
+        for name, fan in zip(layout.weights, [*fans, *layout.sizes[len(fans) : -1]], strict=True):
+            values[name] = rng.normal(0, 1 / math.sqrt(fan), values[name].shape)
         return {name: value.astype(network.dtype) for name, value in values.items()}
-
-    def _first_layer(self, plain: Dense) -> Dense:
-        n_inputs, n_outputs = plain.w.shape
-        if self.embedded:
-            sources = Parameter("sources", (n_inputs, 1), frozen=True)
-            owners = Parameter("owners", (n_outputs,), frozen=True)
-            return Grouped(plain.w, plain.b, sources, owners)
-        if self.gated:
-            gates = Parameter("gates", (n_inputs, 1), start=1.0, rate=GATE_RATE)
-            return Gated(plain.w, plain.b, gates)
-        return plain
 
 
 DESIGNS = (

@@ -7,13 +7,13 @@ import numpy as np
 from xpmlp.arrays import Array, Arrays
 from xpmlp.backend import to_numpy
 from xpmlp.engines import Launcher
-from xpmlp.engines.interface import Job
+from xpmlp.engines.step import CompiledStep, StepRun
 from xpmlp.estimators.inputs import placed
 from xpmlp.estimators.tabular.encoding import Encoding
 from xpmlp.maths.activations import Identity
+from xpmlp.maths.architecture import Architecture
 from xpmlp.maths.network import Network
-from xpmlp.training.architecture import Architecture
-from xpmlp.training.programs import Predict
+from xpmlp.training.steps import Predict
 
 ROWS_AT_ONCE = 2**14
 ROWS_A_STEP = 512
@@ -37,12 +37,11 @@ class Family:
         """The mean of its networks' last z."""
         data = placed({"x": np.ascontiguousarray(x[:, : self.network.n_inputs])}, launcher.backend)
         total = np.zeros((len(x), self.network.n_outputs))
+        step = CompiledStep(Predict(self.network, checked=True))
         for parameters in self.members:
-            state = placed(parameters, launcher.backend)
-            job = Job(Predict(self.network), data, state, len(x), ROWS_A_STEP, unchanging=True)
-            run, _ = launcher.start(job)
-            run.advance(job.steps_per_sweep)
-            total += to_numpy(run.results()["a"])
+            state = {"parameters": placed(parameters, launcher.backend)}
+            (run := StepRun(step, data, state, launcher, ROWS_A_STEP)).advance(1)
+            total += to_numpy(run.run.results()["result"])
         return total / len(self.members)
 
 

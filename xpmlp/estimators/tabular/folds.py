@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from xpmlp.arrays import Array
-from xpmlp.backend import NUMPY
-from xpmlp.training.weighting import mean_of_one
+from xpmlp.data.weights import mean_of_one
 
 FEWEST_TO_VALIDATE = 30
 
@@ -71,6 +70,6 @@ def chosen_rows(
     rows = rows[rng.spawn(1)[0].permutation(len(rows))]
     samples = rows[: 2 * FEWEST_TO_VALIDATE], rows[:4096], rows  # The first usually settles it.
     if any(len(np.unique(hashes(sample))) >= FEWEST_TO_VALIDATE for sample in samples):
-        return rows, mean_of_one(s[rows], "float64", NUMPY)
+        return rows, mean_of_one(s[rows])
     _, first, places = np.unique(hashes(rows), return_index=True, return_inverse=True)
-    return rows[first], mean_of_one(np.bincount(places, s[rows] / s.max()), "float64", NUMPY)
+    return rows[first], mean_of_one(np.bincount(places, s[rows] / s.max()))

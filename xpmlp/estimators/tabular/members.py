@@ -2,25 +2,27 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from xpmlp.arrays import Array, Arrays
 from xpmlp.backend import to_numpy
+from xpmlp.data.sources import ArraySource
 from xpmlp.engines import Launcher
+from xpmlp.engines.step import CompiledStep
 from xpmlp.estimators.inputs import placed
 from xpmlp.estimators.tabular.designs import Design
-from xpmlp.forks import cached_property
+from xpmlp.estimators.tabular.recipe import TrainConfig
 from xpmlp.machine import default_threads
-from xpmlp.maths.layers import Context, Dense
-from xpmlp.maths.network import Network
-from xpmlp.training.architecture import Architecture
+from xpmlp.maths.architecture import Architecture
+from xpmlp.pool import ThreadPool
 from xpmlp.training.history import History
-from xpmlp.training.predict import evaluate
-from xpmlp.training.session import Descent, Session
-from xpmlp.training.state import Memory
+from xpmlp.training.hooks import Validation
+from xpmlp.training.loop import Hook, train
+from xpmlp.training.state import RandomState, TrainState
+from xpmlp.training.steps import Evaluate, Train
+from xpmlp.training.trainer import Trainer
 
 
 @dataclass
@@ -30,7 +32,7 @@ class Member:
     design: Design
     architecture: Architecture
     sources: Array
-    descent: Descent
+    config: TrainConfig
     training: Arrays
     validation: Arrays | None
     seed: int
@@ -38,37 +40,34 @@ class Member:
     best: Arrays | None = None
 
     def train(self, launcher: Launcher, tick: Callable[[int, float], None]) -> None:
-        """`tick` hears of epochs that are done or will not be needed, and may raise to stop."""
-        network, first = self.design.network(self.architecture)
-        rng, epochs = np.random.default_rng(self.seed), self.descent.epochs_in_schedule
-        start = placed(self.design.start(network, self.sources, rng), launcher.backend)
-        memory = Memory(int(rng.integers(2**32)))
-        session = Session(network, start, memory, self.training, self.descent, launcher)
-        self.history = History(launcher.backend.name, session.engine, loss=session.losses)
-        for epoch in range(1, epochs + 1):
-            session.train(1, lambda _, loss: tick(0, loss))
-            best_epoch = self._judge(epoch, session.memory().averages(start) or {}, first, launcher)
-            if epoch > 2 * best_epoch + epochs // 5:  # It is past hope of a better one.
-                tick(1 + epochs - epoch, session.losses[-1])
-                return
-            tick(1, session.losses[-1])
+        """Train. `tick` hears of epochs that are done or not needed, and may raise to stop."""
+        plain, config = self.architecture.network(), self.config
+        rng = np.random.default_rng(self.seed)
+        network, backend = self.design.network(plain), launcher.backend
+        start = placed(self.design.start(network, self.sources, rng), backend)
+        state = TrainState(start, None, RandomState(int(rng.integers(2**32))))
+        step = CompiledStep(Train(network, config.optimizer, config.schedule))
+        source = ArraySource(self.training, config.batch_size)
+        trainer = Trainer(step, state, source, launcher, schedule_length=config.epochs)
+        trainer.show, history = lambda _, loss: tick(0, loss), trainer.history
+        self.history = History(backend.name, history.engine, history.loss, history.validation_loss)
+        evaluate = CompiledStep(Evaluate(plain))
+        held_out = self.validation and Validation(evaluate, self.validation, launcher)
 
-    def _judge(self, epoch: int, averages: Arrays, first: Dense, launcher: Launcher) -> int:
-        """Keep the averages, as a plain network's, if they are the best. Give the best epoch."""
-        weights = {p.name: averages[p.name] for p in self._plain.parameters}
-        with launcher.backend.active():
-            weights[first.w.name] = first.weights(Context(launcher.backend.xp, averages))
-        losses = self.history.validation_loss
-        if self.validation is not None:
-            losses.append(evaluate(self._plain, weights, self.validation, launcher)["loss"])
-        best_epoch = 1 + int(np.argmin(losses)) if losses else epoch
-        if best_epoch == epoch:
-            self.best = {name: to_numpy(array) for name, array in weights.items()}
-        return best_epoch
+        def judge(trainer: Trainer) -> None:
+            """Keep the averaged weights, as a plain network's, if they are the best so far."""
+            trainer.record()
+            epoch, losses = trainer.epochs, history.validation_loss
+            with backend.active():
+                weights = self.design.as_plain(network, trainer.averages(), backend.xp)
+            losses += [held_out.score(weights)["loss"]] if held_out else []
+            if (best_epoch := 1 + int(np.argmin(losses)) if losses else epoch) == epoch:
+                self.best = {name: to_numpy(array) for name, array in weights.items()}
+            # Beyond this, there is no hope of a better one.
+            trainer.progress.stopped = epoch > 2 * best_epoch + config.epochs // 5
+            tick(1 + (config.epochs - epoch) * trainer.progress.stopped, history.loss[-1])
 
-    @cached_property
-    def _plain(self) -> Network:
-        return self.architecture.network()
+        train(trainer, config.epochs, [Hook(judge)])
 
 
 class _Stopped(Exception):
@@ -76,9 +75,9 @@ class _Stopped(Exception):
 
 
 def train_all(
-    members: Sequence[Member], launcher: Launcher, show: Callable[[float, float], None]
+    members: Sequence[Member], launcher: Launcher, show: Callable[[float, float], None] | None
 ) -> None:
-    """A thread for each network gains more than several threads for each step."""
+    """Train the members side by side: a thread for each gains more than several for each step."""
     threads = 1 if launcher.backend.on_gpu else launcher.n_threads or default_threads()
     n_workers = min(threads, len(members))
     alone = replace(launcher, n_threads=threads // n_workers)
@@ -90,9 +89,14 @@ def train_all(
             raise _Stopped
         with lock:
             done += epochs
-            show(done, loss)
+            if show:
+                show(done, loss)
 
-    pool = ThreadPoolExecutor(n_workers)
+    if n_workers == 1:  # This thread has the stream that the caller chose for a GPU.
+        for member in members:
+            member.train(alone, tick)
+        return
+    pool = ThreadPool(n_workers)
     try:
         for future in [pool.submit(member.train, alone, tick) for member in members]:
             future.result()

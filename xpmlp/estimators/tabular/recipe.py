@@ -3,15 +3,14 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from xpmlp import validation
 from xpmlp.estimators.tabular.designs import DESIGNS, Design
-from xpmlp.maths import settings
 from xpmlp.maths.optimizers import AdamW
 from xpmlp.maths.schedules import WarmUp
-from xpmlp.training.session import Descent
 
 FOLDS = 5
 MANY_ROWS, FOLDS_OF_MANY, MEMBERS_OF_MANY = 100_000, 20, 2
@@ -20,6 +19,15 @@ MOST_EMBEDDED = 256
 """Units, for all the variables together."""
 WARM_UP, AVERAGED = 0.02, 0.1
 """The shares of the steps that the rate rises over, and that the weights are averaged over."""
+
+
+class TrainConfig(NamedTuple):
+    """How one network of an ensemble trains."""
+
+    optimizer: AdamW
+    schedule: WarmUp
+    batch_size: int
+    epochs: int
 
 
 @dataclass(frozen=True)
@@ -36,19 +44,19 @@ class Recipe:
     def __post_init__(self) -> None:
         for name in "epochs", "batch_size", "n_members":
             if getattr(self, name) is not None:
-                object.__setattr__(self, name, settings.count(name, getattr(self, name)))
+                object.__setattr__(self, name, validation.count(name, getattr(self, name)))
         if self.learning_rate is not None:
-            settings.check_field(self, "learning_rate", strict=True)
+            validation.check_field(self, "learning_rate", strict=True)
         if self.dropout is not None:
-            settings.check_field(self, "dropout", 0, 1)
+            validation.check_field(self, "dropout", 0, 1)
         if (sizes := self.hidden_layer_sizes) is not None:
-            widths = tuple(settings.count("hidden_layer_sizes", n) for n in np.ravel(sizes))
+            widths = tuple(validation.count("hidden_layer_sizes", n) for n in np.ravel(sizes))
             if not widths:
                 raise ValueError("hidden_layer_sizes is empty. Pass widths, as in (128, 128).")
             object.__setattr__(self, "hidden_layer_sizes", widths)
 
     def designs(self, n_variables: int) -> Iterator[Design]:
-        """With the user's settings. One that has no room to embed each variable is left out."""
+        """The designs, with the user's settings. Any with no room to embed each variable is out."""
         for design in DESIGNS:
             units = min(design.embedded, MOST_EMBEDDED // n_variables)
             if not design.embedded or units >= 2:
@@ -67,8 +75,8 @@ class Recipe:
         n_folds = max(n_members, FOLDS_OF_MANY if many else FOLDS)
         return min(n_folds, n_rows), min(n_members, n_rows)
 
-    def descent(self, design: Design, n_rows: int) -> Descent:
-        """For a network that trains on this many rows."""
+    def config(self, design: Design, n_rows: int) -> TrainConfig:
+        """How a network of this design trains on this many rows."""
         steps = math.ceil(n_rows / (self.batch_size or _batch_size(n_rows)))
         epochs = self.epochs or _epochs(n_rows, steps)
         ema = 1 - 1 / max(AVERAGED * epochs * steps, 1)
@@ -77,7 +85,7 @@ class Recipe:
         )
         # Even batches, so that the last of an epoch is not a few rows with a full step.
         size, schedule = math.ceil(n_rows / steps), WarmUp(WARM_UP * epochs)
-        return Descent(optimizer, size, schedule=schedule, epochs_in_schedule=epochs)
+        return TrainConfig(optimizer, schedule, size, epochs)
 
 
 def _batch_size(n_rows: int) -> int:
@@ -86,6 +94,6 @@ def _batch_size(n_rows: int) -> int:
 
 
 def _epochs(n_rows: int, steps_an_epoch: int) -> int:
-    """Fewer for a large table, and more for one too small to make enough steps."""
+    """The epochs for a table: fewer if it is large, and more if it would make too few steps."""
     usual = int(EPOCHS * min(1, math.sqrt(8000 / n_rows)))
     return max(usual, min(FEWEST_STEPS // steps_an_epoch, MOST_EPOCHS), FEWEST_EPOCHS)

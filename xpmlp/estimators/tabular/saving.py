@@ -12,8 +12,8 @@ from xpmlp.estimators.tabular.ensemble import Ensemble, Family
 from xpmlp.io import architecture, model_file
 from xpmlp.io.atomic import FilePath
 from xpmlp.io.values import Encoder, attributes, decode_record, fields
-from xpmlp.maths.settings import count, flag, look_up, number
 from xpmlp.training.history import History
+from xpmlp.validation import count, flag, look_up, number
 
 # Files hold these names. `backend`, `n_threads` and `progress` belong to a machine.
 SETTINGS = (
@@ -94,7 +94,7 @@ def _ensemble(file: model_file.ModelFile) -> Ensemble:
         families.append(Family(described, [], number("share", entry["share"])))
         file.check_holds(len(expected) + count("members", entry["members"]))
         for m in range(entry["members"]):
-            parameters = families[f].network.parameters
+            parameters = families[f].network.layout.parameters
             expected |= {f"{f}/{m}/{p.name}": (p.shape, "float32") for p in parameters}
             names.append((families[f], {p.name: f"{f}/{m}/{p.name}" for p in parameters}))
     tensors = file.tensors(expected)

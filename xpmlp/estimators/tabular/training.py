@@ -17,7 +17,7 @@ from xpmlp.estimators.tabular.folds import in_folds
 from xpmlp.estimators.tabular.members import Member, train_all
 from xpmlp.estimators.tabular.recipe import Recipe
 from xpmlp.machine import memory_bytes
-from xpmlp.training.progress import progress_bar
+from xpmlp.training.progress_bar import progress_bar
 
 MOST_MEANS = 8
 
@@ -52,7 +52,7 @@ class Training:
         self.members = list(self._families())
         # Fold by fold, so that a fit that is cut short has some of every design.
         queue = [member for fold in zip(*self.members, strict=True) for member in fold]
-        epochs = sum(member.descent.epochs_in_schedule for member in queue)
+        epochs = sum(member.config.epochs for member in queue)
         with progress_bar(epochs, progress) as show:
             train_all(queue, self.launcher, show)
 
@@ -92,12 +92,12 @@ class Training:
         folds = self._folds
         architecture = design.architecture(sources, len(self.targets.offset), self.targets.output)
         # The same for every fold, so that they share one compiled plan.
-        descent = self.recipe.descent(design, folds.most_outside)
+        config = self.recipe.config(design, folds.most_outside)
         for fold in range(len(folds)):
             training = _sliced(data, folds.outside(fold))
             validation = _sliced(data, folds.inside(fold)) if folds.validated else None
             seed = int(self.rng.integers(2**63))
-            yield Member(design, architecture, sources, descent, training, validation, seed)
+            yield Member(design, architecture, sources, config, training, validation, seed)
 
     def _shares(self, begun: list[list[Member]]) -> Array:
         """Fitted on the folds for which every design has a network."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xpmlp.io.spelling import BLANKS
-from xpmlp.maths.settings import count, flag
+from xpmlp.validation import count, flag
 
 MOST_COLUMNS = 50_000
 DELIMITERS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar", " ": "space"}

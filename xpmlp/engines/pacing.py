@@ -1,0 +1,92 @@
+"""Driving a run in short calls, so that Python keeps control: progress shows and Ctrl-C works."""
+
+import threading
+from collections.abc import Callable
+from time import perf_counter
+
+import numpy as np
+
+from xpmlp.arrays import Array, Arrays
+from xpmlp.engines.interface import LOG_LENGTH, Job, Run
+
+SECONDS_BETWEEN_READS = 0.1
+
+
+class Pacer:
+    """Advances a run, and reads its logs about ten times a second. Only reading waits for a GPU."""
+
+    def __init__(self, job: Job, run: Run) -> None:
+        self.job, self.run, self._steps_per_sweep = job, run, job.steps_per_sweep
+        self.latest: Arrays = {}
+        """The logs that were last read."""
+        self.lock = threading.RLock()
+        """Held while steps are taken, for another thread that wants the run's state."""
+        self._steps = self._unread = 0
+        self._stride, self._began = 1, 0.0
+        self._pending: list[Arrays] = []
+        """Logs that are read, and in no mean yet."""
+
+    @property
+    def sweeps_begun(self) -> int:
+        return -(-self.run.steps // self._steps_per_sweep)
+
+    def _load(self, job: Job) -> None:
+        self.run.load(job)
+        self.job, self._steps_per_sweep, self._steps = job, job.steps_per_sweep, 0
+
+    def advance(self, sweeps: int, after_reading: Callable[[], object] | None = None) -> None:
+        """Go through the data so many times more."""
+        goal, per_sweep = self._steps + sweeps * self._steps_per_sweep, self._steps_per_sweep
+        while left := goal - self._steps:
+            if not self._unread:
+                self._began = perf_counter()
+            room = self._stride - self._unread
+            over = (self._steps + room) % per_sweep if self._stride >= per_sweep else 0
+            if left > room > over:
+                steps, is_due = room - over, True  # Where it can, it waits at the end of a sweep.
+            else:
+                steps, is_due = min(left, room), left >= room
+            self._steps, self._unread = self._steps + steps, self._unread + steps
+            with self.lock:
+                self.run.advance(steps)
+            if is_due or perf_counter() - self._began > SECONDS_BETWEEN_READS:
+                self._read()
+                if after_reading:
+                    after_reading()
+
+    def means(self) -> dict[str, list[float]]:
+        """Each log's mean over the rows, in each sweep that has ended since the last call."""
+        if self._unread:
+            self._read()
+        if not (pending := self._pending) or not pending[0]:
+            return {}
+        per_sweep, names = self._steps_per_sweep, pending[0]
+        if sum(len(next(iter(logs.values()))) for logs in pending) < per_sweep:
+            return {}
+        if len(pending) > 1:
+            pending = [{name: np.concatenate([logs[name] for logs in pending]) for name in names}]
+        means, rest = {}, {}
+        for name, log in pending[0].items():
+            end = len(log) - len(log) % per_sweep
+            means[name], rest[name] = self._by_sweep(log[:end]), log[end:]
+        self._pending = [rest] if end < len(log) else []
+        return means
+
+    def _read(self) -> None:
+        self.latest = self.run.logs()
+        self._pending.append(self.latest)
+        rate = self._unread / max(perf_counter() - self._began, 1e-6)
+        self._stride = min(max(int(rate * SECONDS_BETWEEN_READS), 1), LOG_LENGTH)
+        self._unread = 0
+
+    def _by_sweep(self, log: Array) -> list[float]:
+        """Whole sweeps are added up at once, so no mean depends on where calls ended."""
+        if self._steps_per_sweep == 1:
+            return log.tolist()  # type: ignore[no-any-return]
+        size, n_rows = self.job.batch_size, self.job.n_rows
+        last, sweeps = (
+            n_rows - (self._steps_per_sweep - 1) * size,
+            log.reshape(-1, self._steps_per_sweep),
+        )
+        # Python's floats take infinities with no warning, and are quicker for the usual few.
+        return [(size * sum(x[:-1]) + last * x[-1]) / n_rows for x in sweeps.tolist()]

@@ -1,0 +1,18 @@
+"""Bringing the description in an older model file up to the current format version."""
+
+from typing import Any
+
+from xpmlp.io.values import fields
+
+
+def from_version_1(description: dict[str, Any]) -> dict[str, Any]:
+    """A version 1 description as version 2, which has the same tensors and a fuller "training"."""
+    if "training" not in description:  # A tabular model has none.
+        return description
+    old = fields(description["training"], ("seed", "epochs", "slots", "course"))
+    optimizer = None
+    if old["slots"] is not None:
+        slots = [slot for slot in old["slots"] if slot != "ema"]
+        optimizer = {"kind": None, "slots": slots, "averages": "ema" in old["slots"]}
+    training = {"seed": old["seed"], "epochs": old["epochs"], "optimizer": optimizer}
+    return description | {"training": training | {"progress": old["course"]}}

@@ -1,0 +1,133 @@
+"""What a layer is, and what it is told of the pass that it takes part in."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xpmlp.arrays import Array, Arrays, Namespace, as_dtype_of
+from xpmlp.maths.random import Random
+
+Shapes = dict[str, tuple[int, ...]]
+
+
+class Parameter(NamedTuple):
+    """One array of a network, and how training treats it."""
+
+    name: str
+    """As in `MLP.parameters`: the layer's name for it, and how many earlier ones share that."""
+    shape: tuple[int, ...]
+    rate: Any = 1.0
+    """Multiplies the learning rate. Under a schedule it is a scalar array."""
+    decay: float = 1.0
+    """Multiplies the L2 penalty and weight decay."""
+    frozen: bool = False
+    """No optimizer changes it. Its layer still may, through `Context.keep`."""
+
+
+class Layer(ABC):
+    """A function of a batch `x` of shape (rows, inputs), with its hand-derived derivative.
+
+    A layer holds no trained arrays. The model keeps those, and passes them in as the dict `p`.
+    """
+
+    untrained: tuple[str, ...] = ()
+    """The names of those of its arrays that need no gradient, such as a running mean."""
+
+    def init(self, n_inputs: int, rng: "np.random.Generator") -> Arrays:
+        """Its starting arrays by name, as NumPy vectors and matrices."""
+        return {}
+
+    @abstractmethod
+    def forward(self, x: Array, p: Any, context: "Context", *, xp: Namespace) -> tuple[Array, Any]:
+        """The output `y`, and whatever `backward` needs."""
+
+    @abstractmethod
+    def backward(self, dy: Array, saved: Any, p: Any, *, xp: Namespace) -> tuple[Array, Any]:
+        """dx = ∂L/∂x from dy = ∂L/∂y, and a dict with the gradient of each trained array."""
+
+    def outline(self, n_inputs: int) -> tuple[Shapes, int]:
+        """The shapes of its arrays, and its number of outputs. By default, found by running it."""
+        p = {k: np.asarray(x) for k, x in self.init(n_inputs, np.random.default_rng(0)).items()}
+        context = Context(np, Place(tuple(zip(p, p, strict=True))))
+        with np.errstate(all="ignore"):
+            y, _ = self.forward(np.zeros((2, n_inputs)), p, context, xp=np)
+        return {name: array.shape for name, array in p.items()}, y.shape[1]
+
+    def treat(self, name: str, parameter: Parameter) -> Parameter:
+        """How its array `name` is trained. By default, matrices decay and vectors do not."""
+        return parameter
+
+
+class Place(NamedTuple):
+    """Where a layer stands in a network: which arrays are its own, or those of layers inside it."""
+
+    names: tuple[tuple[str, str], ...] = ()
+    """Pairs of the layer's name for an array and the network's."""
+    inner: tuple["Place", ...] = ()
+    n_inputs: int = 0
+    frozen: bool = False
+
+    def arrays(self, parameters: Arrays) -> Any:
+        """The layer's `p`, from the network's arrays. A container's is a list of its layers'."""
+        if self.inner:
+            return [place.arrays(parameters) for place in self.inner]
+        return {own: parameters[name] for own, name in self.names}
+
+    def all_names(self) -> set[str]:
+        """The network's names for the arrays of the layer, and of all those inside it."""
+        return {name for _, name in self.names}.union(*(x.all_names() for x in self.inner))
+
+    def add_gradients(self, dp: Any, gradients: dict[str, Array]) -> None:
+        """Add the layer's gradients `dp` to the network's. Those of a shared array add up."""
+        for place, inner in zip(self.inner, dp, strict=False):
+            place.add_gradients(inner, gradients)
+        for own, name in self.names:
+            if own in dp:
+                gradients[name] = gradients[name] + dp[own] if name in gradients else dp[own]
+
+
+class Pass(NamedTuple):
+    """One layer's way forward: its input, its output, and what it saved for the way back."""
+
+    x: Array
+    y: Array
+    saved: Any
+
+
+@dataclass
+class Context:
+    """What a layer's `forward` is told of the pass, and how it leaves more than an output."""
+
+    xp: Namespace
+    place: Place = field(default_factory=Place)
+    training: bool = False
+    """False in prediction and validation."""
+    random: Random = None  # type: ignore[assignment]
+    """In training, numbers that depend only on the seed, the step and the row's place."""
+    need_dx: bool = True
+    """If not, `backward` may give None for dx, which for a first layer is as big as the data."""
+    statistics: dict[str, Array] = field(default_factory=dict)
+    tap: Callable[[Pass], Pass] | None = None
+    """Sees the pass of each layer that holds no others, and may replace it."""
+
+    def keep(self, name: str, value: Array) -> None:
+        """Give one of the layer's untrained arrays a new value, from the next step on."""
+        if self.training and not self.place.frozen:
+            self.statistics[dict(self.place.names)[name]] = value
+
+    def forward(self, i: int, layer: Layer, x: Array, p: Any, *, need_dx: bool = True) -> Pass:
+        """Take `x` through the `i`th layer of a container, whose own context and `p` these are."""
+        (inner := object.__new__(Context)).__dict__.update(vars(self))
+        inner.place, inner.need_dx = self.place.inner[i], need_dx
+        y, saved = layer.forward(x, p[i], inner, xp=self.xp)
+        passed = Pass(x, y, saved)
+        return self.tap(passed) if self.tap and not inner.place.inner else passed
+
+
+def back_through(layer: Layer, dy: Array, passed: Pass, p: Any, xp: Namespace) -> tuple[Array, Any]:
+    """Take `dy` back through a layer: its dx, in the network's dtype, and its gradients."""
+    dx, dp = layer.backward(dy, passed.saved, p, xp=xp)
+    return None if dx is None else as_dtype_of(dy, dx, xp), dp

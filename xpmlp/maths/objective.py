@@ -1,0 +1,91 @@
+"""Scoring a batch's outputs against its targets: the loss, its slope, and the accuracy."""
+
+from typing import Any, NamedTuple
+
+from xpmlp.arrays import Array, Namespace, as_dtype_of
+from xpmlp.maths.activations import ACTIVATIONS, Softmax
+from xpmlp.maths.losses import BinaryCrossEntropy, CrossEntropy
+from xpmlp.maths.network import Network
+
+
+class Rows(NamedTuple):
+    """A batch: its inputs, its targets, and its sample weights, of shape (rows, 1)."""
+
+    x: Array
+    y: Array = None
+    s: Array | None = None
+
+
+class Targets(NamedTuple):
+    """What a batch is scored against: targets as wide as the outputs, and sample weights."""
+
+    y: Array
+    s: Array | None
+    n: Any
+    """What the sum over the rows is divided by."""
+
+    def share(self, rows: Array) -> Array:
+        """Each row's share in the weighted mean over the batch."""
+        return (rows if self.s is None else rows * self.s) / self.n
+
+
+def targets(network: Network, a: Array, y: Array, s: Array | None, *, xp: Namespace) -> Targets:
+    """The `Targets` for outputs `a`, with labels spread out and smoothed."""
+    y = _spread_labels(y, a, xp)
+    if network.label_smoothing:
+        classes = network.n_outputs if isinstance(network.output, Softmax) else 2
+        y = y * (1 - network.label_smoothing) + network.label_smoothing / classes
+    if s is None or not network.by_weight:
+        return Targets(y, s, a.shape[0])
+    total = xp.sum(s)
+    return Targets(y, s, xp.where(total > 0, total, 1.0))
+
+
+def mean_loss(network: Network, z: Array, a: Array, targets: Targets, *, xp: Namespace) -> Array:
+    """sum(s * loss(a, y)) / n, which is the objective without its penalty."""
+    terms = as_dtype_of(a, network.loss.forward(z, a, targets.y, xp=xp), xp)
+    return xp.sum(targets.share(xp.sum(terms, axis=1, keepdims=True)))
+
+
+def da(network: Network, a: Array, targets: Targets, *, xp: Namespace) -> Array:
+    """∂L/∂a, the slope of the objective for the network's outputs."""
+    return targets.share(as_dtype_of(a, network.loss.backward(a, targets.y, xp=xp), xp))
+
+
+def dz(network: Network, z: Array, a: Array, targets: Targets, *, xp: Namespace) -> Array:
+    """∂L/∂z. After the loss's canonical link, the factors that saturate cancel on paper."""
+    if network.loss.link and network.output == ACTIVATIONS[network.loss.link]:
+        return targets.share(a - targets.y)
+    return through_output(network, da(network, a, targets, xp=xp), z, a, xp=xp)
+
+
+def through_output(network: Network, da: Array, z: Array, a: Array, *, xp: Namespace) -> Array:
+    """∂L/∂z from ∂L/∂a, by the derivative of the output activation."""
+    return as_dtype_of(z, network.output.backward(da, z, a, xp=xp), xp)
+
+
+def has_accuracy(network: Network) -> bool:
+    return isinstance(network.loss, BinaryCrossEntropy | CrossEntropy)
+
+
+def accuracy(network: Network, z: Array, y: Array, s: Array | None, *, xp: Namespace) -> Array:
+    """The weighted share of labels that are right. A tie with a wrong class is wrong."""
+    if isinstance(network.loss, BinaryCrossEntropy):
+        right = xp.astype((z > 0) == (xp.astype(y, z.dtype) > 0.5), z.dtype)
+        right = xp.mean(right, axis=1, keepdims=True)
+    else:
+        wanted = _spread_labels(y, z, xp)
+        if y.shape[1] > 1:  # Soft targets: the likeliest class.
+            wanted = xp.astype(wanted == xp.max(wanted, axis=1, keepdims=True), z.dtype)
+        # The softmax has this difference already.
+        largest = z - xp.max(z, axis=1, keepdims=True) >= 0
+        rivals = xp.sum(xp.where(largest, 1 - wanted, 0.0), axis=1, keepdims=True)
+        right = xp.astype(rivals == 0, z.dtype)
+    return xp.sum((right if s is None else right * s) / z.shape[0])
+
+
+def _spread_labels(y: Array, a: Array, xp: Namespace) -> Array:
+    """`y` with the shape and dtype of `a`: a column of class labels becomes one-hot rows."""
+    if y.shape[1] != a.shape[1]:
+        y = y == xp.arange(a.shape[1], dtype=y.dtype, device=y.device)
+    return xp.astype(y, a.dtype, copy=False)

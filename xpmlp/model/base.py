@@ -1,0 +1,185 @@
+"""What `MLP` and the scikit-learn estimators share: a network, its state, and ways to run them."""
+
+import threading
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from types import ModuleType
+from typing import Any, ClassVar
+
+import numpy as np
+
+from xpmlp.arrays import Array
+from xpmlp.backend import Backend, get_backend, library_of, to_numpy
+from xpmlp.data import checks
+from xpmlp.engines import Launcher, check_launcher, trees
+from xpmlp.engines.step import FEW_ROWS, CompiledStep
+from xpmlp.interrupts import interrupts_held
+from xpmlp.maths.architecture import Architecture
+from xpmlp.maths.network import Network
+from xpmlp.model.parameters import Parameters
+from xpmlp.sparse import Sparse
+from xpmlp.training.limits import rows_per_step
+from xpmlp.training.loop import Hook, train
+from xpmlp.training.state import DivergenceError, TrainState
+from xpmlp.training.steps import Predict
+from xpmlp.training.trainer import Trainer
+from xpmlp.validation import asks_to_stop
+
+WHERE_IT_RUNS = frozenset(["backend", "engine", "precision", "n_threads", "_network"])
+
+
+def holder_of(name: str) -> Any:
+    """A property for the `weights`, the `biases` or the `others` of a model's `Parameters`."""
+
+    read = attrgetter(f"_state.parameters.{name}")
+    return property(read, lambda net, value: setattr(net._state.parameters, name, value), doc="")
+
+
+class Model:
+    """A network, its `TrainState`, and the compiled steps that have been run on it."""
+
+    backend: Any
+    engine: str
+    precision: str | None
+    n_threads: int | None
+    _architecture: Architecture
+    _network: Network
+    _held: TrainState
+    _steps: dict[type, CompiledStep]
+    _trainer: Trainer | None = None
+    """While a fit runs, this has a newer state than the one held."""
+    _names: ClassVar[tuple[str, ...]] = "weights", "biases", "norms", "x"
+    """The user's names for the holders of the parameters, and for the input."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        object.__setattr__(self, name, value)
+        if name in WHERE_IT_RUNS and "_network" in vars(self):
+            vars(self)["_steps"] = {}
+
+    @property
+    def _state(self) -> TrainState:
+        """The state as users may have left it, whose `parameters` are `Parameters`."""
+        if (trainer := self._trainer) is not None:
+            if trainer.lent_to != threading.get_ident():  # A signal handler, say, gets a copy.
+                return self._holding(trainer.state())
+            self._keep(trainer.state())
+        return self._held
+
+    def _keep(self, state: TrainState) -> None:
+        vars(self).update(_held=self._holding(state), _trainer=None)
+
+    def _holding(self, state: TrainState) -> TrainState:
+        parameters = Parameters(
+            self._network.layout, *self._network.layout.by_kind(state.parameters)
+        )
+        return TrainState(parameters, state.optimizer, state.random)
+
+    def _checked_state(self, backend: Backend) -> TrainState:
+        """The state on `backend`, with a dict of parameters that are all as the network needs."""
+        parameters, optimizer, random = self._state
+        if optimizer is not None and library_of(optimizer.t) != backend:
+            optimizer = trees.map_arrays(backend.asarray, optimizer)
+        checked = parameters.checked(self._network.dtype, backend, self._names)
+        return TrainState(checked, optimizer, random)
+
+    def _launcher(self, x: Array) -> Launcher:
+        backend, dtype = get_backend(self.backend, x), self._network.dtype
+        return check_launcher(backend, self.engine, self.n_threads, self.precision, dtype)
+
+    def _compiled(self, step: Any) -> CompiledStep:
+        """`step`, with the shortcuts of the last of its kind wherever they still hold."""
+        last = self._steps.get(type(step))
+        self._steps[type(step)] = compiled = last.renewed(step) if last else CompiledStep(step)
+        return compiled
+
+    def _predict_again(self, x: Array) -> Array | None:
+        """The output for a NumPy array like an earlier call's, or None if it must be checked."""
+        step = self._steps.get(Predict)
+        return step and step.again(x.shape, (x, *self._state.parameters.unchecked()))
+
+    def _predict(self, x: Array, launcher: Launcher, *, hidden: bool = False) -> Any:
+        """The output, or those of the `hidden` layers, on the launcher's backend."""
+        network, backend, held = self._network, launcher.backend, self._state.parameters
+        rows = checks.inputs(network, backend, x, self._names[3], finite=False)
+
+        def check_everything() -> None:
+            if not isinstance(rows, Sparse):
+                checks.check_finite(self._names[3], rows, network.dtype, backend)
+            held.checked(network.dtype, backend, self._names)
+
+        # Looking for NaN beforehand would take as long as a narrow network does, so the step does.
+        many = type(rows) is np.ndarray and len(rows) > FEW_ROWS
+        parameters = held.checked(network.dtype, backend, self._names, finite=many)
+        step = Predict(network, hidden, checked=many)
+        is_usual = not (hidden or many)  # Only that is kept, for `_predict_again`.
+        kept = self._compiled(step) if is_usual else CompiledStep(step, self._steps.get(Predict))
+        given, size = ({"x": rows}, {"parameters": parameters}), rows_per_step(network, rows)
+        return kept.call(*given, launcher, size, key=rows.shape, if_nonfinite=check_everything)
+
+    def _train(self, trainer: Trainer, epochs: int, hooks: Sequence[Hook]) -> None:
+        """Run the loop. Unless it diverges, the model then has what it learnt, however it ends."""
+        try:
+            vars(self)["_trainer"] = trainer
+            train(trainer, epochs, hooks)
+            self._finish(trainer)
+        except DivergenceError:
+            vars(self)["_trainer"] = None
+            raise
+        except BaseException:  # Ctrl-C, a callback's own error, or a full disk.
+            with interrupts_held():  # A second Ctrl-C would throw the training away.
+                self._finish(trainer)
+            raise
+
+    def _finish(self, trainer: Trainer) -> None:
+        vars(self)["_trainer"] = None
+        (parameters, optimizer, random), best = trainer.state(), trainer.progress.patience
+        if best and best.best_averages and optimizer and optimizer.averages:
+            optimizer = optimizer._replace(averages=dict(best.best_averages))
+        self._keep(TrainState((best and best.best_parameters) or parameters, optimizer, random))
+
+    def _call_back(
+        self, trainer: Trainer, callbacks: Sequence[Callable[..., Any]], *more: Any
+    ) -> None:
+        """Call each callback with the model and `more`, and train on with whatever they changed.
+
+        The state is copied out of the engine only if one of them looks at it.
+        """
+        trainer.record()
+        trainer.lent_to = threading.get_ident()
+        answers = [callback(self, *more) for callback in callbacks]
+        trainer.lent_to = None
+        stop = asks_to_stop(answers)
+        backend, ranks, was_read = trainer.launcher.backend, trainer.source.ranks, not self._trainer
+        if ranks.size > 1:
+            ranks.check_alike(frozen=self._architecture.frozen)
+            stop, was_read = any(ranks.gather(stop)), ranks.first(was_read)
+        if was_read:
+            trainer.set_state(ranks.first_tree(self._checked_state(backend), backend))
+        vars(self)["_trainer"] = trainer
+        step = trainer.step.step
+        step = step if step.network is self._network else step._replace(network=self._network)
+        trainer.switch_to(trainer.step.renewed(step))
+        trainer.progress.stopped |= stop
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds no compiled code, no module, and nothing of a GPU."""
+        attributes = vars(self) | {"backend": portable(self.backend)}
+        if "_network" in attributes:
+            held, optimizer, random = self._state
+            parts = held.weights, held.biases, held.others, optimizer
+            *holders, optimizer = trees.map_arrays(_off_the_gpu, parts)
+            state = TrainState(Parameters(held.layout, *holders), optimizer, random)
+            attributes.update(_held=state, _trainer=None, _steps={})
+        return attributes
+
+
+def _off_the_gpu(array: Array) -> Array:
+    return to_numpy(array) if library_of(array).on_gpu else array
+
+
+def portable(backend: Any) -> Any:
+    """A `backend` setting in a form that can be pickled, and opened on a machine without CuPy."""
+    if isinstance(backend, ModuleType | Backend):
+        backend = get_backend(backend)
+        return backend.name if backend.on_gpu else backend
+    return backend
