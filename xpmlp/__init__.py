@@ -18,6 +18,7 @@ from xpmlp.segments import segment_sum
 from xpmlp.training.history import History
 from xpmlp.training.passes import Cache, Step
 from xpmlp.training.state import DivergenceError
+from xpmlp.validation import FormulaError
 
 if TYPE_CHECKING:
     from xpmlp.engines.check import check_backend
@@ -45,6 +46,7 @@ __all__ = [
     "DivergenceError",
     "EngineError",
     "EngineWarning",
+    "FormulaError",
     "GradientError",
     "History",
     "Loss",

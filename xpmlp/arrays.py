@@ -10,8 +10,3 @@ Namespace: TypeAlias = Any
 """The module that holds an array library's functions, `xp` by custom."""
 
 Arrays: TypeAlias = Mapping[str, Array]
-
-
-def as_dtype_of(like: Array, value: Array, xp: Namespace) -> Array:
-    """`value` in the dtype of `like`. A user's `np.sqrt(2)` would widen a float32 network."""
-    return xp.astype(value, like.dtype, copy=False)

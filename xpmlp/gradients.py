@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,13 +13,17 @@ from xpmlp.data import checks
 from xpmlp.data.sparse import dense_only
 from xpmlp.maths import backprop as equations
 from xpmlp.maths.activations import ACTIVATIONS, Activation, Softmax
+from xpmlp.maths.contracts import lent
 from xpmlp.maths.layers.base import Context
+from xpmlp.maths.layers.dense import Activate
 from xpmlp.maths.layout import leaves
 from xpmlp.maths.losses import Loss
 from xpmlp.maths.objective import Rows
 from xpmlp.maths.random import Random
+from xpmlp.validation import count
 
-ROWS, UNITS, ENTRIES = 60, 4, 12
+Generator: TypeAlias = "np.random.Generator"
+ROWS, ENTRIES = 60, 12
 STEPS = 1e-5, 1e-6, 1e-7
 
 
@@ -28,12 +32,19 @@ class GradientError(AssertionError):
 
 
 def check_gradients(
-    subject: Any, x: Array = None, y: Array = None, *, tolerance: float = 1e-6, seed: int = 0
+    subject: Any,
+    x: Array = None,
+    y: Array = None,
+    *,
+    width: int = 4,
+    tolerance: float = 1e-6,
+    seed: int = 0,
 ) -> float:
     """Check an activation, a loss, or a whole model, and return the largest relative error.
 
-    A model has each of its formulas checked alone, and then some entries of every gradient, on
-    `x` and `y` or on random rows. Points that lie on a kink are stepped over.
+    A formula is tried on rows of `width` units. A model has each of its formulas checked alone, at
+    the width that it has there, and then some entries of every gradient, on `x` and `y` or on
+    random rows. Points that lie on a kink are stepped over.
 
     Raises:
         GradientError: It names the method that is wrong, and where it is most wrong.
@@ -44,55 +55,59 @@ def check_gradients(
     rng = np.random.default_rng(seed)
     with np.errstate(all="ignore"):
         if isinstance(subject, Activation):
-            return _check_activation(subject, rng, tolerance)
+            return _check_activation(subject, count("width", width), rng, tolerance)
         if isinstance(subject, Loss):
-            return _check_loss(subject, rng, tolerance)
+            return _check_loss(subject, count("width", width), rng, tolerance)
         if not hasattr(subject, "_architecture"):
             raise TypeError(
                 f"{subject!r} has no derivative to check. Pass an Activation, a Loss, an MLP or a "
                 "fitted estimator. Pass a formula as an object, not as its class."
             )
-        pieces = {id(g): g for g in (*subject._architecture.activations, subject._network.loss)}
-        errors = [
-            check_gradients(piece, tolerance=tolerance, seed=seed) for piece in pieces.values()
-        ]
+        network = subject._network
+        ends = [(g, network.n_outputs) for g in (network.output, network.loss)]
+        inner = leaves(network.layers, network.layout.root)
+        found = [(g.activation, at.n_inputs) for g, at in inner if isinstance(g, Activate)]
+        pieces = {(id(piece), n): piece for piece, n in found + ends}
+        options: dict[str, Any] = {"tolerance": tolerance, "seed": seed}
+        errors = [check_gradients(piece, width=n, **options) for (_, n), piece in pieces.items()]
         return max(*errors, *_check_model(subject, x, y, rng, tolerance))
 
 
-def _check_activation(g: Activation, rng: np.random.Generator, tolerance: float) -> float:
+def _check_activation(g: Activation, width: int, rng: Generator, tolerance: float) -> float:
     # A dy of ones would hide a backward that ignores it.
-    z, dy = _spread(rng), rng.uniform(0.5, 2, (ROWS, UNITS))
+    z, dy = _spread(width, rng), rng.uniform(0.5, 2, (ROWS, width))
     owner = type(g).__name__
-    _check_shape(f"{owner}.forward", y := g.forward(z, xp=np), z.shape)
-    _check_shape(f"{owner}.backward", dz := g.backward(dy, z, y, xp=np), z.shape)
-    slopes = _by_columns(lambda z: dy * g.forward(z, xp=np), z)
+    _check_shape(f"{owner}.forward", y := g.forward(z.copy(), xp=np), z.shape)
+    _check_shape(f"{owner}.backward", dz := g.backward(*lent(g, np, dy, z, y), xp=np), z.shape)
+    some, slopes = _by_columns(lambda z: dy * g.forward(z, xp=np), z)
+    z, dz = z[:, some], dz[:, some]
     return _compare(f"{owner}.backward", dz, slopes, tolerance, lambda i: f"z = {z[i]:.6g}")
 
 
-def _check_loss(loss: Loss, rng: np.random.Generator, tolerance: float) -> float:
+def _check_loss(loss: Loss, width: int, rng: Generator, tolerance: float) -> float:
     """Check a loss after each activation that it may follow: its forward may be written in z."""
     names = loss.outputs or [loss.link or "identity"]
-    return max(_check_loss_after(name, loss, rng, tolerance) for name in names)
+    return max(_check_loss_after(name, loss, width, rng, tolerance) for name in names)
 
 
-def _check_loss_after(name: str, loss: Loss, rng: np.random.Generator, tolerance: float) -> float:
+def _check_loss_after(name: str, loss: Loss, width: int, rng: Generator, tolerance: float) -> float:
     def where(i: Any) -> str:
-        return f"a = {a[i]:.6g}, y = {y[i]:.6g}"
+        return f"a = {a[:, some][i]:.6g}, y = {y[:, some][i]:.6g}"
 
-    g, z, owner = ACTIVATIONS[name], _spread(rng) / 2, type(loss).__name__
-    a, y = g.forward(z, xp=np), _targets(loss, g, (ROWS, UNITS), rng)
-    _check_shape(f"{owner}.forward", loss.forward(z, a, y, xp=np), a.shape)
-    _check_shape(f"{owner}.backward", da := loss.backward(a, y, xp=np), a.shape)
-    slopes = _by_columns(lambda z: loss.forward(z, g.forward(z, xp=np), y, xp=np), z)
+    g, z, owner = ACTIVATIONS[name], _spread(width, rng) / 2, type(loss).__name__
+    a, y = g.forward(z, xp=np), _targets(loss, g, (ROWS, width), rng)
+    _check_shape(f"{owner}.forward", loss.forward(*lent(loss, np, z, a, y), xp=np), a.shape)
+    _check_shape(f"{owner}.backward", da := loss.backward(*lent(loss, np, a, y), xp=np), a.shape)
+    some, slopes = _by_columns(lambda z: loss.forward(z, g.forward(z, xp=np), +y, xp=np), z)
     through = "" if name == "identity" else f", carried back through {name},"
     claims = {f"{owner}.backward{through}": g.backward(da, z, a, xp=np)}
     if name == loss.link:
         claims[f"{owner}.link, which promises dz = a - y after {name},"] = a - y
-    return max(_compare(what, dz, slopes, tolerance, where) for what, dz in claims.items())
+    return max(_compare(what, dz[:, some], slopes, tolerance, where) for what, dz in claims.items())
 
 
 def _check_model(
-    model: Any, x: Array, y: Array, rng: np.random.Generator, tolerance: float
+    model: Any, x: Array, y: Array, rng: Generator, tolerance: float
 ) -> Iterator[float]:
     network = replace(model._architecture, dtype="float64", frozen=()).network()
     if x is None:
@@ -141,11 +156,15 @@ def _nudged_losses(backprop: Callable[[], Any], array: Array, entries: Array, h:
     return np.array(losses)
 
 
-def _by_columns(function: Callable[[Array], Array], z: Array) -> "Slopes":
-    """The slopes of each row's sum. Rows are independent, so a whole column moves at once."""
-    return _slopes(
-        lambda h: np.stack([function(z + h * unit).sum(axis=1) for unit in np.eye(UNITS)], axis=1)
-    )
+def _by_columns(function: Callable[[Array], Array], z: Array) -> tuple[Array, "Slopes"]:
+    """Some columns, and the slopes of each row's sum along those. A whole column moves at once."""
+    columns = np.arange(z.shape[1])
+    some = np.unique(np.linspace(0, columns[-1], ENTRIES).astype(int))
+
+    def moved_by(h: float) -> Array:
+        return np.stack([function(z + h * (columns == j)).sum(axis=1) for j in some], axis=1)
+
+    return some, _slopes(moved_by)
 
 
 class Slopes(NamedTuple):
@@ -198,13 +217,13 @@ def _compare(
     return float(errors[worst])
 
 
-def _spread(rng: np.random.Generator) -> Array:
+def _spread(width: int, rng: Generator) -> Array:
     """Points of both signs and every size from 0.01 to about 10, so that each branch has some."""
-    sizes = np.geomspace(0.02, 10, ROWS)[:, None] * rng.uniform(0.5, 1.5, (ROWS, UNITS))
-    return sizes * rng.permuted(np.resize([1, -1], (ROWS, UNITS)), axis=1)
+    sizes = np.geomspace(0.02, 10, ROWS)[:, None] * rng.uniform(0.5, 1.5, (ROWS, width))
+    return sizes * rng.permuted(np.resize([1, -1], (ROWS, width)), axis=1)
 
 
-def _targets(loss: Loss, g: Activation, shape: tuple[int, int], rng: np.random.Generator) -> Array:
+def _targets(loss: Loss, g: Activation, shape: tuple[int, int], rng: Generator) -> Array:
     low, high = loss.targets
     low = max(low, min(high, 3) - 6)
     y = rng.uniform(low, min(high, low + 6), shape)

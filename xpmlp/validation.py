@@ -1,5 +1,6 @@
 """Checks on the names, numbers and functions that users pass as settings."""
 
+import dataclasses
 import inspect
 import math
 from collections.abc import Collection, Mapping
@@ -61,6 +62,21 @@ def check_field(owner: object, name: str, *bounds: float, strict: bool = False) 
     object.__setattr__(owner, name, number(name, getattr(owner, name), *bounds, strict=strict))
 
 
+def editable(cls: type[T]) -> type[T]:
+    """Let the fields of a frozen dataclass be assigned, and be checked as in its constructor."""
+    kind: Any = cls
+
+    def assign(self: Any, name: str, value: object) -> None:
+        if type(self) is kind:
+            if name not in (names := [field.name for field in dataclasses.fields(self)]):
+                raise AttributeError(f"{kind.__name__} has no {name}. Set one of {names}.")
+            value = getattr(dataclasses.replace(self, **{name: value}), name)
+        object.__setattr__(self, name, value)
+
+    kind.__setattr__, kind.is_editable = assign, True
+    return cls
+
+
 def flag(argument: str, value: Any) -> bool:
     """`value` as a bool. Text is refused: to Python, "no" and "False" are true."""
     if not isinstance(value, (int, np.bool, Integral)) or value not in (0, 1):
@@ -94,3 +110,18 @@ def check_callbacks(callbacks: Any, *arguments: str) -> None:
 def asks_to_stop(answers: list[object]) -> bool:
     """Whether any callback answered True. One that returns a count means nothing by it."""
     return any(answer is True or answer is np.True_ for answer in answers)
+
+
+def described(value: Any, depth: int = 4) -> str:
+    """A setting as text that is the same in every process: no addresses, and every attribute."""
+    if isinstance(value, Real | str | None):
+        return str(value)
+    if not depth or isinstance(value, type) or inspect.ismodule(value):
+        return type(value).__name__
+    if isinstance(value, Mapping):
+        items = sorted(f"{k}: {described(x, depth - 1)}" for k, x in value.items())
+        return "{" + ", ".join(items) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(described(x, depth - 1) for x in value)}]"
+    parts = (f"{k}={described(x, depth - 1)}" for k, x in getattr(value, "__dict__", {}).items())
+    return f"{type(value).__name__}({', '.join(parts)})"

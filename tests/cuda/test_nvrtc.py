@@ -52,7 +52,7 @@ def built(name, card="sm_90", dtype="float32", precision=None, training=True):
         {p.name: like(*p.shape) for p in network.layout.parameters},
     )
     state = {"parameters": parameters, "seed": count, "epoch": count}
-    state["optimizer"] = OptimizerState(None, count, dict.fromkeys(optimizer.slots, parameters))
+    state["optimizer"] = OptimizerState(None, count, dict.fromkeys(optimizer.slots, parameters), {})
     state |= {"deck": Deck(count, count, count)} if workload.steps > 1 else {}
     step = Train(network, optimizer, accuracy=True) if training else Predict(network)
     job = Job(

@@ -137,7 +137,7 @@ def test_new_layers_compile_with_no_change_to_the_compiler():
     layout = lay_out(layers, 5, frozen=[0])
     network = Network(layers, layout, Identity(), SquaredError(), l2=0.1, dtype="float64")
     state = {"parameters": {p.name: RNG.normal(size=p.shape) for p in layout.parameters}}
-    state |= {"optimizer": OptimizerState(None, np.asarray(0), {}), "seed": np.asarray(0)}
+    state |= {"optimizer": OptimizerState(None, np.asarray(0), {}, {}), "seed": np.asarray(0)}
     x, y = problem("reals", rows=45)
 
     program = FlatProgram(Train(network, SGD(0.05)), state)

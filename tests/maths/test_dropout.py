@@ -1,5 +1,7 @@
 """Dropout's masks behave like fair, independent coins, and are the same everywhere."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -91,10 +93,10 @@ def test_the_compiled_engine_drops_the_same_units(rate):
 def test_gradients_through_dropout_match_central_differences():
     options = {"dropout": [0.3, 0.5], "dtype": "float64", "seed": 0, **REFERENCE}
     net, (x, y) = with_biases(MLP([5, 7, 6, 3], ["tanh", "silu", "softmax"], **options)), problem()
-    step = net.backprop(x, y)
+    step = copy.copy(net).backprop(x, y)  # Each copy draws the same masks.
 
     arrays = [*net.weights, *net.biases, x]
-    slopes = [central_differences(lambda: net.backprop(x, y).loss, array) for array in arrays]
+    slopes = [central_differences(lambda: copy.copy(net).backprop(x, y).loss, w) for w in arrays]
     assert_all_close([*step.dw, *step.db, step.dx], slopes, 1e-6)
 
 
@@ -127,8 +129,8 @@ def test_a_loop_of_ones_own_equals_a_full_batch_fit(in_halves, where):
     (x, y), optimizer = problem("reals"), Adam(0.01)
     own, fitted = (MLP([5, 7, 3], dropout=0.4, dtype="float64", seed=0, **where) for _ in range(2))
     for _ in range(5):
-        cache = own.forward(x)
-        step = own.backward(cache, (cache.a[-1] - y) / len(x)) if in_halves else own.backprop(x, y)
+        step = own.forward(x) if in_halves else own.backprop(x, y)
+        step = own.backward(step, (step.a[-1] - y) / len(x)) if in_halves else step
         own.update(step, optimizer)
     history = fitted.fit(x, y, optimizer=optimizer, epochs=5, batch_size=None)
 

@@ -5,8 +5,9 @@ import pytest
 
 from tests.helpers import assert_close
 from xpmlp import SGD, Adam, AdamW
+from xpmlp.maths.descent import descend
 from xpmlp.maths.layers.base import Parameter
-from xpmlp.maths.optimizers import OptimizerState, descend
+from xpmlp.maths.optimizers import OptimizerState
 
 START, *GRADIENTS = np.random.default_rng(0).normal(size=(31, 4, 3))
 
@@ -16,7 +17,7 @@ def moved(optimizer, gradients, backend, dtype="float64", start=START, **factors
     p = Parameter("w", start.shape, **factors)
     slots = {slot: {"w": backend.asarray(0 * start, dtype)} for slot in optimizer.slots}
     values = {"w": backend.asarray(start, dtype)}
-    state = OptimizerState(None, backend.asarray(np.int64(0)), slots)
+    state = OptimizerState(None, backend.asarray(np.int64(0)), slots, {})
     for dw in gradients:
         given = {"w": backend.asarray(dw, dtype)}
         values, state = descend(optimizer, (p,), values, given, state, xp=backend.xp)

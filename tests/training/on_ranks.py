@@ -1,6 +1,7 @@
 """`fit` across processes. `test_ranks.py` runs these under mpiexec, on every rank at once."""
 
 import os
+import pickle
 import re
 import signal
 
@@ -108,6 +109,20 @@ def test_a_step_takes_one_all_reduce():
 
     fit(network(), comm=(comm := Counting(COMM)))
     assert comm.calls == 2 * 4
+
+
+def test_the_starting_state_goes_out_in_pieces_and_not_as_one_pickle():
+    class Measuring(MPI.Intracomm):
+        largest = 0
+
+        def allgather(self, value):
+            self.largest = max(self.largest, len(pickle.dumps(value)))
+            return super().allgather(value)
+
+    net = xpmlp.MLP([5, 10_000, 3], loss="cross_entropy", seed=RANK, engine="reference")
+    fit(net, comm=(comm := Measuring(COMM)), epochs=0)
+    assert comm.largest < 10_000
+    assert_same_everywhere(net)
 
 
 def test_all_start_from_the_model_of_rank_0():

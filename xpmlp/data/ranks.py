@@ -8,10 +8,7 @@ failed goes to that meeting too, and brings its error, which then all raise.
 import os
 import pickle
 import platform
-from collections.abc import Mapping
-from dataclasses import fields, is_dataclass
 from itertools import accumulate
-from numbers import Real
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
@@ -21,6 +18,7 @@ from xpmlp.engines import trees
 from xpmlp.extras import extra
 from xpmlp.interrupts import interrupts_held
 from xpmlp.machine import default_threads
+from xpmlp.validation import described
 
 T = TypeVar("T")
 
@@ -60,8 +58,13 @@ class Ranks:
             return self._meet(value, None)
 
     def first(self, value: T) -> T:
-        """Rank 0's `value`."""
-        return self.gather(None if self.rank else value)[0]  # type: ignore[return-value]
+        """Rank 0's `value`, which may be of any size."""
+        if self.size == 1:
+            return value
+        with interrupts_held():
+            self._meet(None, None)
+            # A plain pickle is one message, and MPI counts its bytes in 32 bits.
+            return extra("mpi4py.util.pkl5", "mpi").Intracomm(self._comm).bcast(value)  # type: ignore[no-any-return]
 
     def first_tree(self, tree: T, backend: Backend) -> T:
         """Rank 0's tree of arrays, on this rank's `backend`."""
@@ -73,7 +76,7 @@ class Ranks:
     def check_alike(self, **settings: object) -> None:
         if self.size == 1:
             return
-        first, *others = self.gather({name: _described(x) for name, x in settings.items()})
+        first, *others = self.gather({name: described(x) for name, x in settings.items()})
         for rank, theirs in enumerate(others, 1):
             for name in (name for name in first if first[name] != theirs[name]):
                 raise ValueError(
@@ -148,18 +151,6 @@ class RankSplit:
         for lower, both, is_lower in self._halves:
             n_rows = -(-n_rows * (lower if is_lower else both - lower) // both)
         return n_rows
-
-
-def _described(value: Any) -> str:
-    """A setting as text that is the same on every rank: no addresses, and every field."""
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(sorted(f"{k}: {_described(x)}" for k, x in value.items())) + "}"
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_described, value))}]"
-    if is_dataclass(value):
-        parts = (f"{f.name}={_described(getattr(value, f.name))}" for f in fields(value))
-        return f"{type(value).__name__}({', '.join(parts)})"
-    return str(value) if isinstance(value, Real | str | None) else type(value).__name__
 
 
 def _portable(error: BaseException | None) -> BaseException | None:

@@ -102,9 +102,9 @@ class Whole(Reader):
         self, network: Network, backend: Backend, parts: Iterable[Array], prefix: str = ""
     ) -> None:
         super().__init__(network, backend, prefix)
-        self._data = self._opened(parts, prefix)
-        if not is_too_large(self._data["x"], NUMPY):  # Then a bad value can be refused at once.
-            self._checked({"x": self._data["x"]})
+        self.data = self._opened(parts, prefix)
+        if not is_too_large(self.data["x"], NUMPY):  # Then a bad value can be refused at once.
+            self._checked({"x": self.data["x"]})
             self._x_is_clear = True
 
     def windows(
@@ -114,7 +114,7 @@ class Whole(Reader):
         self._x_is_clear |= "x" in names
 
     def _chunks(self) -> Iterable[Arrays]:
-        return [self._data]
+        return [self.data]
 
     def _placed(self, bad: BadValue, row: int, chunk: int, first_row: int) -> BadValue:
         return bad.at(row)

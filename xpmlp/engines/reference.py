@@ -10,6 +10,7 @@ from xpmlp.arrays import Array, Arrays
 from xpmlp.backend import Backend, to_numpy
 from xpmlp.compiler.trace import is_result
 from xpmlp.engines.interface import Job, Run
+from xpmlp.engines.wide_sums import for_rows
 from xpmlp.sparse import Sparse
 
 STEPS_BETWEEN_FLUSHES = 64
@@ -122,7 +123,8 @@ class ReferenceRun:
         sweeps, index = divmod(steps, job.steps_per_sweep)
         start, stop = index * job.batch_size, min((index + 1) * job.batch_size, job.n_rows)
         batch = RealBatch(self._backend, start, stop, sweeps, job.n_rows, self._orders)
-        outputs = dict(job.program({**job.data, **state}, batch, xp=self._backend.xp))
+        xp = for_rows(self._backend.xp, stop - start)
+        outputs = dict(job.program({**job.data, **state}, batch, xp=xp))
         self._logs[steps] = log = {}
         for name, value in outputs.items():
             if name in state:

@@ -20,6 +20,7 @@ from xpmlp.engines.reference import RealBatch, ReferenceRun
 from xpmlp.engines.signature import inputs_of, readable
 from xpmlp.engines.spares import SPARES
 from xpmlp.engines.traces import FlatProgram, StepReads, Trace
+from xpmlp.engines.wide_sums import for_rows
 from xpmlp.sparse import Sparse
 
 FEW_ROWS = 1000
@@ -138,7 +139,8 @@ class CompiledStep:
             named = _sweep(job, ReferenceRun(job, backend), if_nonfinite)
             return trees.rebuild(program.outputs[RESULT], named, RESULT)
         with backend.active(), np.errstate(all="ignore"):
-            outputs = self.step({**data, **state}, RealBatch(backend, 0, n_rows), xp=backend.xp)
+            xp = for_rows(backend.xp, n_rows)
+            outputs = self.step({**data, **state}, RealBatch(backend, 0, n_rows), xp=xp)
             if outputs.get(NONFINITE, 0) != 0:
                 if_nonfinite()
         return outputs[RESULT]

@@ -21,6 +21,10 @@ Rows = tuple[Array, Array, Array]
 """X, y and sample weights, as the user passed them."""
 
 RECORDS = "loss_", "loss_curve_", "best_loss_", "validation_scores_", "best_validation_score_"
+NONFINITE_WEIGHTS = (  # Programs, and scikit-learn's own tests, look for these words.
+    "Solver produced non-finite parameter weights. "
+    "The input data may contain large values and need to be preprocessed"
+)
 
 
 class BaseMLP(Saving, ABC):
@@ -102,7 +106,9 @@ class BaseMLP(Saving, ABC):
                 untrained = Snapshot(self)
             self._fit_rows(recipe, (x, y, rows[2]), held_out, random, incremental=incremental)
         except BaseException as error:
-            (untrained if isinstance(error, DivergenceError) else before).restore()
+            if is_divergence := isinstance(error, DivergenceError):
+                error.args = (f"{error.args[0]}. {NONFINITE_WEIGHTS}",)
+            (untrained if is_divergence else before).restore()
             raise
         return self
 

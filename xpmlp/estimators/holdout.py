@@ -73,12 +73,13 @@ def split_rows(
 ) -> tuple[Array, Array]:
     """Rows to train on, and rows to hold out. With `labels`, each class keeps its share."""
     n_held = math.ceil(fraction * n_rows)
-    counts = np.array([n_rows]) if labels is None else np.unique(labels, return_counts=True)[1]
+    classes, counts = np.unique(np.zeros(n_rows) if labels is None else labels, return_counts=True)
     if not 2 <= n_held <= n_rows - len(counts):
         raise ValueError(
             f"The validation set is too {'small' if n_held < 2 else 'large'}: validation_fraction="
             f"{fraction} holds out {n_held} of n_samples={n_rows} rows. It needs 2 or more, and "
             "must leave a row of each class. Change it, add rows, or set early_stopping=False."
+            + (_of_lone_rows(classes, counts) if len(counts) > 1 and 1 in counts else "")
         )
     if len(counts) <= 2 and counts.min() >= 2:  # These are the rows that scikit-learn would choose.
         rows = train_test_split(
@@ -88,3 +89,12 @@ def split_rows(
             return rows[0], rows[1]
     held = hold_out_exactly(np.asarray(labels), n_held, rng)
     return np.setdiff1d(np.arange(n_rows), held), held
+
+
+def _of_lone_rows(classes: Array, counts: Array) -> str:
+    """In scikit-learn's words, which name the two classes of a binary problem False and True."""
+    names = (classes > 0 if classes.max() == 1 else classes)[counts == 1].astype(str).tolist()
+    return (
+        " The least populated classes in y have only 1 member. "
+        f"Classes with too few members are: {names}, by their places in sorted order."
+    )

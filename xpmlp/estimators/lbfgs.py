@@ -47,7 +47,11 @@ def fit(model: Any, data: Arrays, launcher: Launcher) -> None:
         model.n_iter_, model.loss_ = model.n_iter_ + 1, intermediate_result.fun
         if model.verbose:
             print(f"Iteration {model.n_iter_}, loss = {model.loss_:.8f}")
-        if asks_to_stop([function(model) for function in model.callbacks or ()]):
+        answers = [function(model) for function in model.callbacks or ()]
+        held = model._checked_state(NUMPY).parameters if answers else {}
+        if answers and (pack(held) != intermediate_result.x.astype(network.dtype)).any():
+            raise ValueError('solver="lbfgs" cannot take edited weights. Use "adam" or "sgd".')
+        if asks_to_stop(answers):
             raise StopIteration
 
     how: dict[str, Any] = {"callback": callback} if model.verbose or model.callbacks else {}

@@ -62,7 +62,11 @@ def recipe_of(estimator: Any, n_inputs: int, n_outputs: int, output: str, dtype:
     """An estimator's recipe. It is remembered: checking takes as long as a `partial_fit`."""
     given = vars(estimator)
     values = [tuple(x) if isinstance(x, LISTS) else x for x in map(given.get, SETTINGS)]
-    arguments = n_inputs, n_outputs, output, dtype, given.get("label_smoothing", 0.0), *values
+    # A formula can be edited, so an equal one will not do in its place.
+    activation, smoothing = values[1], given.get("label_smoothing", 0.0)
+    formulas = given["schedule"], *(activation if type(activation) is tuple else [activation])
+    identities = tuple([id(x) for x in formulas if type(x) is not str])
+    arguments = n_inputs, n_outputs, output, dtype, smoothing, identities, *values
     try:
         hash(arguments)
     except TypeError:
@@ -72,7 +76,7 @@ def recipe_of(estimator: Any, n_inputs: int, n_outputs: int, output: str, dtype:
 
 @lru_cache(maxsize=256, typed=True)
 def _recipe(
-    n_inputs: int, n_outputs: int, output: str, dtype: str, smoothing: float, *values: Any
+    n_inputs: int, n_outputs: int, output: str, dtype: str, smoothing: float, _: Any, *values: Any
 ) -> Recipe:
     given = dict(zip(SETTINGS, values, strict=True))
     _check_plain_settings(given)

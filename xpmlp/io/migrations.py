@@ -10,9 +10,10 @@ def from_version_1(description: dict[str, Any]) -> dict[str, Any]:
     if "training" not in description:  # A tabular model has none.
         return description
     old = fields(description["training"], ("seed", "epochs", "slots", "course"))
-    optimizer = None
+    optimizer: Any = None
     if old["slots"] is not None:
         slots = [slot for slot in old["slots"] if slot != "ema"]
-        optimizer = {"kind": None, "slots": slots, "averages": "ema" in old["slots"]}
-    training = {"seed": old["seed"], "epochs": old["epochs"], "optimizer": optimizer}
-    return description | {"training": training | {"progress": old["course"]}}
+        optimizer = {"kind": None, "slots": slots, "skipped": {}, "averages": "ema" in old["slots"]}
+    progress = None if old["course"] is None else old["course"] | {"arguments": {}}
+    training = {"seed": old["seed"], "epochs": old["epochs"], "draws": 0}
+    return description | {"training": training | {"optimizer": optimizer, "progress": progress}}

@@ -1,9 +1,11 @@
 """A model's parameters and the state of its training, as parts of a model file."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from numbers import Real
 from typing import Any
+
+import numpy as np
 
 from xpmlp.arrays import Arrays
 from xpmlp.io.model_file import Description, ModelFile
@@ -28,6 +30,7 @@ def pack(state: TrainState, progress: FitProgress | None = None) -> tuple[Descri
     if optimizer := state.optimizer:
         slots, averages = [*optimizer.slots], optimizer.averages is not None
         description["optimizer"] = {"kind": optimizer.kind, "slots": slots, "averages": averages}
+        description["optimizer"]["skipped"] = {k: int(n) for k, n in optimizer.skipped.items()}
         tensors[STEPS] = optimizer.t
     for name_of, arrays in _sets_of_arrays(state, progress):
         tensors |= {name_of(name): array for name, array in arrays.items()}
@@ -39,7 +42,7 @@ def read(file: ModelFile, network: Network) -> tuple[TrainState, FitProgress | N
     saved = fields(file.description["training"], (*RandomState._fields, "optimizer", "progress"))
     random = RandomState(*(_counter(name, saved[name]) for name in RandomState._fields))
     shapes = {p.name: (p.shape, network.dtype) for p in network.layout.parameters}
-    optimizer = None if saved["optimizer"] is None else _optimizer(file, saved["optimizer"])
+    optimizer = None if saved["optimizer"] is None else _optimizer(file, saved["optimizer"], shapes)
     progress = None if saved["progress"] is None else _progress(saved["progress"])
     if progress and progress.patience and f"best_average/{next(iter(shapes))}" in file.names:
         progress.patience.best_averages = {}
@@ -51,7 +54,8 @@ def read(file: ModelFile, network: Network) -> tuple[TrainState, FitProgress | N
     for name_of, arrays in sets:
         arrays.update({name: tensors[name_of(name)] for name in shapes})
     if optimizer:
-        _counter("t", int(tensors[STEPS]))
+        for skipped in 0, *optimizer.skipped.values():
+            _counter("t", int(tensors[STEPS]) - int(skipped))
         optimizer = optimizer._replace(t=tensors[STEPS])
     return TrainState(parameters, optimizer, random), progress
 
@@ -74,13 +78,16 @@ def _sets_of_arrays(state: TrainState, progress: FitProgress | None) -> list[tup
     return [(name_of, arrays) for name_of, arrays in sets if arrays is not None]
 
 
-def _optimizer(file: ModelFile, description: Description) -> OptimizerState:
+def _optimizer(file: ModelFile, description: Description, names: Container[str]) -> OptimizerState:
     """An optimizer's state from its description, with its dicts still empty."""
-    saved = fields(description, ("kind", "slots", "averages"))
+    saved = fields(description, ("kind", "slots", "skipped", "averages"))
     file.check_holds(len(slots := _list("slots", saved["slots"], str)))
     [kind] = _list("optimizers", [saved["kind"]], str | None)
     averages = {} if flag("averages", saved["averages"]) else None  # type: ignore[var-annotated]
-    return OptimizerState(kind, None, {slot: {} for slot in slots}, averages)
+    skipped = {k: np.asarray(_counter(k, n), np.int64) for k, n in saved["skipped"].items()}
+    if not all(name in names for name in skipped):
+        raise ValueError("its list of frozen parameters is damaged")
+    return OptimizerState(kind, None, {slot: {} for slot in slots}, skipped, averages)
 
 
 def _describe(progress: FitProgress) -> Description:
@@ -93,12 +100,13 @@ def _describe(progress: FitProgress) -> Description:
         "snapshots": list(progress.history.snapshots),
         "patience": watched,
         "stopped": progress.stopped,
+        "arguments": progress.arguments,
     }
 
 
 def _progress(description: Description) -> FitProgress:
     """A fit's progress from its description, without its arrays or the limit of its patience."""
-    saved = fields(description, ("history", "snapshots", "patience", "stopped"))
+    saved = fields(description, ("history", "snapshots", "patience", "stopped", "arguments"))
     history, patience = History("", ""), None
     for name, curve in decode_record(saved["history"], CURVES + BY_LAYER, {}).items():
         for figures in _list(name, curve, list) if name in BY_LAYER else [curve]:
@@ -110,7 +118,8 @@ def _progress(description: Description) -> FitProgress:
         patience = Patience(0, waited=_counter("waited", watched["waited"]))
         if watched["best"] is not None:
             patience.best, patience.best_parameters = number("best", watched["best"], -math.inf), {}
-    return FitProgress(history, patience, flag("stopped", saved["stopped"]))
+    _list("arguments", [*saved["arguments"].values()], str)
+    return FitProgress(history, patience, flag("stopped", saved["stopped"]), saved["arguments"])
 
 
 def _list(name: str, items: Any, kind: Any) -> list[Any]:

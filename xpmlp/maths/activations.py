@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from xpmlp.arrays import Array, Namespace
-from xpmlp.validation import check_field
+from xpmlp.maths.contracts import fitted, lent
+from xpmlp.validation import check_field, editable
 
 
 class Activation(ABC):
@@ -22,6 +23,16 @@ class Activation(ABC):
     @abstractmethod
     def backward(self, dy: Array, z: Array, y: Array, *, xp: Namespace) -> Array:
         """dz = ∂L/∂z, from dy = ∂L/∂y."""
+
+
+def activate(g: Activation, z: Array, xp: Namespace) -> Array:
+    """`g.forward`, held to its contract."""
+    return fitted(g, "forward gave y", g.forward(*lent(g, xp, z), xp=xp), z, xp)
+
+
+def back_through_activation(g: Activation, dy: Array, z: Array, y: Array, xp: Namespace) -> Array:
+    """`g.backward`, held to its contract."""
+    return fitted(g, "backward gave dz", g.backward(*lent(g, xp, dy, z, y), xp=xp), z, xp)
 
 
 def sigmoid(z: Array, *, xp: Namespace) -> Array:
@@ -74,6 +85,7 @@ class ReLU(Activation):
         return xp.where(y > 0, dy, 0.0)
 
 
+@editable
 @dataclass(frozen=True)
 class LeakyReLU(Activation):
     """A rectifier that lets a little through below zero.
@@ -184,6 +196,7 @@ class SiLU(Activation):
         return dy * (s + y * (1 - s))
 
 
+@editable
 @dataclass(frozen=True)
 class ELU(Activation):
     """The exponential linear unit. SELU is this with the constants that keep variance at 1.
@@ -208,6 +221,7 @@ class ELU(Activation):
         return dy * xp.where(y > 0, self.scale, y + self.scale * self.alpha)
 
 
+@editable
 @dataclass(frozen=True)
 class SELU(ELU):
     """The scaled exponential linear unit (Klambauer et al., 2017)."""

@@ -10,11 +10,13 @@ On real arrays this is the reference engine. On symbolic ones, the same lines be
 
 from typing import Any, NamedTuple
 
-from xpmlp.arrays import Array, Arrays, Namespace, as_dtype_of
+from xpmlp.arrays import Array, Arrays, Namespace
 from xpmlp.maths import objective
+from xpmlp.maths.activations import activate
+from xpmlp.maths.descent import descend
 from xpmlp.maths.layers.base import Context, Pass, back_through
 from xpmlp.maths.network import Network
-from xpmlp.maths.optimizers import Optimizer, OptimizerState, descend
+from xpmlp.maths.optimizers import Optimizer, OptimizerState
 from xpmlp.sparse import Sparse
 
 
@@ -55,7 +57,7 @@ def backprop(
     network: Network, parameters: Arrays, batch: objective.Rows, context: Context
 ) -> tuple[Array, Forward, Backward]:
     """The loss L of a batch, the way forward to it, and the way back from it."""
-    xp = context.xp
+    xp, context.weights = context.xp, batch.s
     there = forward(network, parameters, scaled(network, batch.x, xp), context)
     targets = objective.targets(network, there.a, batch.y, batch.s, xp=xp)
     loss = objective.mean_loss(network, there.z, there.a, targets, xp=xp)
@@ -80,7 +82,7 @@ def forward(network: Network, parameters: Arrays, x: Array, context: Context) ->
             context.random.turn_to(i)
         passes.append(context.forward(i, layer, x, p, need_dx=context.need_dx or i > 0))
         x = passes[-1].y
-    return Forward(passes, x, as_dtype_of(x, network.output.forward(x, xp=xp), xp))
+    return Forward(passes, x, activate(network.output, x, xp))
 
 
 def backward(

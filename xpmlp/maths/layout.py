@@ -29,6 +29,8 @@ class Layout(NamedTuple):
     """The names of the `parameters` that are neither a dense layer's weights nor its biases."""
     untrained: tuple[str, ...]
     """The names of the `others` that have no gradient, such as running statistics."""
+    frozen: tuple[str, ...]
+    """The names of the `parameters` that would train, if their layers were not frozen."""
     size: int
     """How many numbers the parameters hold."""
 
@@ -45,7 +47,7 @@ def lay_out(layers: Sequence[Layer], n_inputs: int, frozen: Collection[int] = ()
     """The layout of `layers`, one after another. Those whose numbers are `frozen` do not train."""
     counts: Counter[str] = Counter()
     groups: dict[str, list[Parameter]] = {"weights": [], "biases": [], "others": []}
-    untrained, places, sizes = [], [], [n_inputs]
+    untrained, held, places, sizes = [], [], [], [n_inputs]
 
     def place_of(layer: Layer, n_inputs: int, is_frozen: bool) -> tuple[Place, int]:
         inner, names = [], []
@@ -66,6 +68,7 @@ def lay_out(layers: Sequence[Layer], n_inputs: int, frozen: Collection[int] = ()
             group = own if own in ("weights", "biases") else "others"
             groups[group].append(layer.treat(own, parameter))
             untrained.extend([name] if own in layer.untrained and group == "others" else [])
+            held.extend([name] if is_frozen and own not in layer.untrained else [])
             names.append((own, name))
             counts[own] += 1
         return Place(tuple(names), tuple(inner), n_inputs, is_frozen), n_outputs
@@ -77,7 +80,8 @@ def lay_out(layers: Sequence[Layer], n_inputs: int, frozen: Collection[int] = ()
     parameters = tuple(p for group in groups.values() for p in group)
     weights, biases, others = (tuple(p.name for p in group) for group in groups.values())
     size, root = sum(math.prod(p.shape) for p in parameters), Place((), tuple(places), n_inputs)
-    return Layout(root, tuple(sizes), parameters, weights, biases, others, tuple(untrained), size)
+    still = tuple(untrained), tuple(held)
+    return Layout(root, tuple(sizes), parameters, weights, biases, others, *still, size)
 
 
 def leaves(layers: Sequence[Layer], place: Place) -> Iterator[tuple[Layer, Place]]:

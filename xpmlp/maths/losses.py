@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from xpmlp.arrays import Array, Namespace
 from xpmlp.maths.activations import log_softmax, softplus
-from xpmlp.validation import check_field
+from xpmlp.validation import check_field, editable
 
 TINY = 1e-30
 """Stands in for an output that has rounded to zero, in a divisor or a logarithm."""
@@ -113,6 +113,7 @@ class AbsoluteError(Loss):
         return xp.astype(a > y, a.dtype) - xp.astype(a < y, a.dtype)
 
 
+@editable
 @dataclass(frozen=True)
 class Huber(Loss):
     """Squared error within `delta` of the target, and a straight line beyond.
@@ -134,6 +135,7 @@ class Huber(Loss):
         return xp.minimum(xp.maximum(a - y, -self.delta), self.delta)
 
 
+@editable
 @dataclass(frozen=True)
 class Quantile(Loss):
     """The pinball loss, which fits the quantile `q`. Its slope at a = y is taken to be -q.

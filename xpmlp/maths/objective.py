@@ -2,8 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from xpmlp.arrays import Array, Namespace, as_dtype_of
-from xpmlp.maths.activations import ACTIVATIONS, Softmax
+from xpmlp.arrays import Array, Namespace
+from xpmlp.maths.activations import ACTIVATIONS, Softmax, back_through_activation
+from xpmlp.maths.contracts import fitted, floating, lent
 from xpmlp.maths.losses import BinaryCrossEntropy, CrossEntropy
 from xpmlp.maths.network import Network
 
@@ -43,25 +44,22 @@ def targets(network: Network, a: Array, y: Array, s: Array | None, *, xp: Namesp
 
 def mean_loss(network: Network, z: Array, a: Array, targets: Targets, *, xp: Namespace) -> Array:
     """sum(s * loss(a, y)) / n, which is the objective without its penalty."""
-    terms = as_dtype_of(a, network.loss.forward(z, a, targets.y, xp=xp), xp)
+    terms = network.loss.forward(*lent(network.loss, xp, z, a, targets.y), xp=xp)
+    terms = floating(network.loss, "forward gave terms", terms, a.dtype, xp)
     return xp.sum(targets.share(xp.sum(terms, axis=1, keepdims=True)))
 
 
 def da(network: Network, a: Array, targets: Targets, *, xp: Namespace) -> Array:
     """∂L/∂a, the slope of the objective for the network's outputs."""
-    return targets.share(as_dtype_of(a, network.loss.backward(a, targets.y, xp=xp), xp))
+    slopes = network.loss.backward(*lent(network.loss, xp, a, targets.y), xp=xp)
+    return targets.share(fitted(network.loss, "backward gave da", slopes, a, xp))
 
 
 def dz(network: Network, z: Array, a: Array, targets: Targets, *, xp: Namespace) -> Array:
     """∂L/∂z. After the loss's canonical link, the factors that saturate cancel on paper."""
     if network.loss.link and network.output == ACTIVATIONS[network.loss.link]:
         return targets.share(a - targets.y)
-    return through_output(network, da(network, a, targets, xp=xp), z, a, xp=xp)
-
-
-def through_output(network: Network, da: Array, z: Array, a: Array, *, xp: Namespace) -> Array:
-    """∂L/∂z from ∂L/∂a, by the derivative of the output activation."""
-    return as_dtype_of(z, network.output.backward(da, z, a, xp=xp), xp)
+    return back_through_activation(network.output, da(network, a, targets, xp=xp), z, a, xp)
 
 
 def has_accuracy(network: Network) -> bool:

@@ -5,9 +5,9 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from xpmlp.arrays import Array, Arrays, Namespace, as_dtype_of
+from xpmlp.arrays import Array, Arrays, Namespace
 from xpmlp.maths.layers.base import Parameter
-from xpmlp.validation import FormulaError, check_field, flag
+from xpmlp.validation import check_field, editable, flag
 
 
 class OptimizerState(NamedTuple):
@@ -19,6 +19,8 @@ class OptimizerState(NamedTuple):
     """The number of steps taken, as an int64 scalar."""
     slots: dict[str, dict[str, Array]]
     """For each of the optimizer's slots, an array for each parameter."""
+    skipped: dict[str, Array]
+    """For each parameter that has been frozen, how many of those steps it took no part in."""
     averages: dict[str, Array] | None = None
     """The moving average of each parameter, if the optimizer has an `ema`."""
 
@@ -40,9 +42,10 @@ class Optimizer(ABC):
     def update(
         self, w: Array, dw: Array, slots: Arrays, t: Array, parameter: Parameter, *, xp: Namespace
     ) -> tuple[Array, Arrays]:
-        """The new `w` and slots after step `t`, which counts from 1.
+        """The new `w` and slots after this parameter's step `t`, which counts from 1.
 
-        Multiply the learning rate by `parameter.rate`: that is how a schedule acts.
+        A schedule acts through `parameter.rate`. Multiply the learning rate by that; or else leave
+        it unread, and the whole step from `w` is multiplied by it.
         """
 
 
@@ -60,6 +63,7 @@ class _BuiltIn(Optimizer):
             check_field(self, "ema", 0, 1)
 
 
+@editable
 @dataclass(frozen=True)
 class SGD(_BuiltIn):
     """Gradient descent, plain or with momentum.
@@ -99,6 +103,7 @@ class SGD(_BuiltIn):
         return w + (self.momentum * v + descent if self.nesterov else v), {"velocity": v}
 
 
+@editable
 @dataclass(frozen=True)
 class Adam(_BuiltIn):
     """Adam (Kingma and Ba, 2015), with the bias correction folded into the step size.
@@ -132,13 +137,14 @@ class Adam(_BuiltIn):
         self, w: Array, dw: Array, slots: Arrays, t: Array, parameter: Parameter, *, xp: Namespace
     ) -> tuple[Array, Arrays]:
         rate = self.learning_rate * parameter.rate
-        size = rate * xp.sqrt(_correction(self.beta2, t, xp)) / _correction(self.beta1, t, xp)
+        size = rate * xp.sqrt(correction(self.beta2, t, xp)) / correction(self.beta1, t, xp)
         m = self.beta1 * slots["m"] + (1 - self.beta1) * dw
         v = self.beta2 * slots["v"] + (1 - self.beta2) * dw * dw
         w = _decayed(w, rate, self.weight_decay * parameter.decay)
         return w - size * m / (xp.sqrt(v) + self.eps), {"m": m, "v": v}
 
 
+@editable
 @dataclass(frozen=True)
 class AdamW(Adam):
     """Adam with its weight decay switched on (Loshchilov and Hutter, 2019)."""
@@ -146,6 +152,7 @@ class AdamW(Adam):
     weight_decay: float = 0.01
 
 
+@editable
 @dataclass(frozen=True)
 class RMSprop(_BuiltIn):
     """Each step is divided by the recent root mean square of the gradient.
@@ -181,43 +188,9 @@ def _decayed(w: Array, rate: Array, decay: float) -> Array:
     return w - rate * decay * w if decay else w
 
 
-def _correction(beta: float, t: Array, xp: Namespace) -> Array:
+def correction(beta: float, t: Array, xp: Namespace) -> Array:
     """1 - beta^t. Computed as written, 1 - 0.999 keeps only four digits in float32."""
     return -xp.expm1(t * (math.log(beta) if beta else -math.inf))
-
-
-def descend(
-    optimizer: Optimizer,
-    parameters: tuple[Parameter, ...],
-    values: Arrays,
-    gradients: Arrays,
-    state: OptimizerState,
-    rate: Array = None,
-    *,
-    xp: Namespace,
-) -> tuple[Arrays, OptimizerState]:
-    """The values and the state after one update. `rate` is a schedule's factor on the step."""
-    trained = [p for p in parameters if not p.frozen]
-    if optimizer.clip_norm is not None and trained:
-        gradients = _clipped({p.name: gradients[p.name] for p in trained}, optimizer.clip_norm, xp)
-    new, slots, count = dict(values), {k: dict(x) for k, x in state.slots.items()}, state.t + 1
-    t = xp.astype(count, values[parameters[0].name].dtype)
-    for p in trained:
-        w, old = values[p.name], {slot: arrays[p.name] for slot, arrays in slots.items()}
-        p = p if rate is None else p._replace(rate=p.rate * rate)
-        stepped, moved = optimizer.update(w, gradients[p.name], old, t, p, xp=xp)
-        if moved.keys() != old.keys():
-            name = type(optimizer).__name__
-            raise FormulaError(f"{name}.update returned the slots {[*moved]}. Return {[*old]}.")
-        new[p.name] = as_dtype_of(w, stepped, xp)
-        for slot, array in moved.items():
-            slots[slot][p.name] = as_dtype_of(w, array, xp)
-    averages = state.averages
-    if optimizer.ema is not None and averages is not None:
-        # With Adam's correction, so the average of one step is that step, and not nearly zero.
-        share = (1 - optimizer.ema) / _correction(optimizer.ema, t, xp)
-        averages = {name: old + share * (new[name] - old) for name, old in averages.items()}
-    return new, state._replace(t=count, slots=slots, averages=averages)
 
 
 def check_optimizer(optimizer: Optimizer) -> Optimizer:
@@ -229,6 +202,7 @@ def check_optimizer(optimizer: Optimizer) -> Optimizer:
     return optimizer
 
 
-def _clipped(gradients: Arrays, limit: float, xp: Namespace) -> Arrays:
-    norm = xp.sqrt(sum(xp.sum(dw * dw) for dw in gradients.values()))
-    return {name: dw * (limit / xp.maximum(norm, limit)) for name, dw in gradients.items()}
+def kind_of(optimizer: Optimizer) -> str:
+    """The name of the class whose `update` an optimizer uses, so of what its slots mean."""
+    kind = next(base for base in type(optimizer).__mro__ if "update" in vars(base))
+    return "xpmlp." * (kind.__module__ == __name__) + kind.__name__

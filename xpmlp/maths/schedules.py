@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from xpmlp.arrays import Array, Namespace
-from xpmlp.validation import check_field, formula
+from xpmlp.validation import check_field, editable, formula
 
 
 class Schedule(ABC):
@@ -16,6 +16,7 @@ class Schedule(ABC):
         """For the step taken after `epoch` of `epochs` epochs. `epoch` has a fraction."""
 
 
+@editable
 @dataclass(frozen=True)
 class Cosine(Schedule):
     """Half a cosine wave, from 1 down to `final`, where it stays."""
@@ -29,6 +30,7 @@ class Cosine(Schedule):
         return _ease(1.0, self.final, epoch / epochs, xp)
 
 
+@editable
 @dataclass(frozen=True)
 class StepDecay(Schedule):
     """Multiplied by `gamma` after `every` epochs, again and again."""
@@ -44,6 +46,7 @@ class StepDecay(Schedule):
         return xp.exp(xp.floor(epoch / self.every) * math.log(self.gamma))
 
 
+@editable
 @dataclass(frozen=True)
 class WarmUp(Schedule):
     """A straight line from `start` up to 1 over `epochs`; `then` has the epochs that are left."""
@@ -66,6 +69,7 @@ class WarmUp(Schedule):
         return ramp * self.then.factor(since, left, xp=xp)
 
 
+@editable
 @dataclass(frozen=True)
 class OneCycle(Schedule):
     """From `start` up to 1, which it reaches `peak` of the way through, and down to `final`."""

@@ -106,6 +106,7 @@ class Model:
             if not isinstance(rows, Sparse):
                 checks.check_finite(self._names[3], rows, network.dtype, backend)
             held.checked(network.dtype, backend, self._names)
+            self._refuse_overflow()
 
         # Looking for NaN beforehand would take as long as a narrow network does, so the step does.
         many = type(rows) is np.ndarray and len(rows) > FEW_ROWS
@@ -116,14 +117,20 @@ class Model:
         given, size = ({"x": rows}, {"parameters": parameters}), rows_per_step(network, rows)
         return kept.call(*given, launcher, size, key=rows.shape, if_nonfinite=check_everything)
 
+    def _refuse_overflow(self) -> None:
+        raise ValueError(
+            f"{self._names[3]} is finite, but makes the network overflow {self._network.dtype} or "
+            "give NaN. Drop or clip its extreme values, and scale it as the training data was."
+        )
+
     def _train(self, trainer: Trainer, epochs: int, hooks: Sequence[Hook]) -> None:
         """Run the loop. Unless it diverges, the model then has what it learnt, however it ends."""
         try:
             vars(self)["_trainer"] = trainer
             train(trainer, epochs, hooks)
             self._finish(trainer)
-        except DivergenceError:
-            vars(self)["_trainer"] = None
+        except DivergenceError as error:
+            vars(self)["_trainer"], error.history = None, trainer.history
             raise
         except BaseException:  # Ctrl-C, a callback's own error, or a full disk.
             with interrupts_held():  # A second Ctrl-C would throw the training away.

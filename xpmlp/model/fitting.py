@@ -19,13 +19,15 @@ from xpmlp.training import hooks
 from xpmlp.training.history import FitProgress, History, Patience
 from xpmlp.training.loop import Hook, every
 from xpmlp.training.progress_bar import progress_bar
+from xpmlp.training.resuming import check_same_fit, fingerprint
 from xpmlp.training.state import DivergenceError
 from xpmlp.training.steps import Evaluate, Train
 from xpmlp.training.trainer import Trainer
-from xpmlp.validation import check_callbacks, count, flag
+from xpmlp.validation import check_callbacks, count, described, flag
 
 ALIKE_ON_ALL_RANKS = ["diagnostics", "optimizer", "epochs", "batch_size", "schedule"]
 ALIKE_ON_ALL_RANKS += ["class_weight", "patience", "resume"]
+SAME_ON_RESUMING = "optimizer", "epochs", "batch_size", "schedule", "class_weight", "shuffle"
 
 
 def fit(net: Any, given: Any) -> History:
@@ -55,7 +57,11 @@ def _fit(net: Any, given: Any, ranks: Ranks) -> History:
     needs = {"counted": given.schedule is not None, "at_once": given.batch_size is None}
     data = open_data(network, backend, ranks, rows, given.epochs, "", given.class_weight, **needs)
     held_out = validation_set(network, backend, ranks, given.validation_data, given.epochs)
-    source, progress = _source(net, data, given, ranks.size), _progress(net, given, ranks, backend)
+    source, arguments = _source(net, data, given, ranks.size), {}
+    if given.resume or given.checkpoint is not None:
+        arguments = {name: described(getattr(given, name)) for name in SAME_ON_RESUMING}
+        arguments |= {"the data": fingerprint(data), "validation_data": fingerprint(held_out)}
+    progress = _progress(net, given, arguments, ranks, backend)
     step = net._compiled(Train(network, given.optimizer, given.schedule, True, given.diagnostics))
     between_epochs = _hooks(net, given, held_out, launcher, ranks)
 
@@ -97,11 +103,13 @@ def _source(net: Any, data: Data, given: Any, n_ranks: int) -> Source:
     return (WindowSource if isinstance(data, Feed) else ArraySource)(data, size, given.shuffle)  # type: ignore[arg-type]
 
 
-def _progress(net: Any, given: Any, ranks: Ranks, backend: Backend) -> FitProgress:
+def _progress(
+    net: Any, given: Any, arguments: dict[str, str], ranks: Ranks, backend: Backend
+) -> FitProgress:
     """How far the fit has got: nowhere, unless it resumes the checkpoint that `net` came from."""
     patience = None if given.patience is None else Patience(count("patience", given.patience))
     if not given.resume or (saved := ranks.first(net._progress)) is None:
-        return FitProgress(patience=patience)
+        return FitProgress(patience=patience, arguments=arguments)
     progress: FitProgress = copy.deepcopy(saved)
     history, old = progress.history, progress.patience
     then: dict[str, Any] = {"patience": old, "validation_data": history.validation_loss}
@@ -110,6 +118,8 @@ def _progress(net: Any, given: Any, ranks: Ranks, backend: Backend) -> FitProgre
     for name in then:
         if bool(then[name]) != bool(now[name]) and (history.loss or name == "patience"):
             raise ValueError(f"{name} was set in only one of this call and the one it resumes.")
+    check_same_fit(progress, arguments, given.epochs)
+    progress.arguments = arguments
     if old and patience:
         best = trees.map_arrays(backend.asarray, (old.best_parameters, old.best_averages))
         old.limit, (old.best_parameters, old.best_averages) = patience.limit, best

@@ -29,7 +29,8 @@ def input_gradients(net: Model, x: Array, y: Array, output: int | None) -> Array
         raise ValueError(f"output={output} is not valid. Pass either y, or 0 to {last}.")
     state = {"parameters": net._checked_state(launcher.backend).parameters}
     step, size = net._compiled(InputGradients(network, output)), rows_per_step(network, data["x"])
-    return library_of(x).asarray(step.call(data, state, launcher, batch_size=size))
+    dx = step.call(data, state, launcher, size, if_nonfinite=net._refuse_overflow)
+    return library_of(x).asarray(dx)
 
 
 def explain(net: Model, optimizer: Optimizer | None, batch_size: int) -> list[str]:

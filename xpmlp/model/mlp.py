@@ -172,8 +172,7 @@ class MLP(Model):
             batch_size: None is full-batch descent.
             schedule: "cosine", "step", "warm_up", "one_cycle" or a `Schedule`. It scales the
                 learning rate over the epochs of this call.
-            sample_weight: One per row. Only their ratios matter. Batch normalisation's
-                statistics ignore them, so drop a row rather than give it 0.
+            sample_weight: One per row. Only their ratios matter.
             class_weight: "balanced", or a weight for each label that should not have 1.
             validation_data: `(x, y)`, `(x, y, sample_weight)` or chunks, scored after each epoch.
             patience: Stop after this many epochs with no new lowest validation loss. However
@@ -184,7 +183,7 @@ class MLP(Model):
             diagnostics: Record each layer's gradient norm and its share of dead units.
             checkpoint: A file to save to after every `checkpoint_every` epochs, and at the end.
             resume: If this model was loaded from a checkpoint, finish the call that wrote it.
-                Pass the same arguments as that call had.
+                Other data or arguments than that call had are an error.
             shuffle: Whether each epoch takes the rows in a new order.
             progress: Whether to show a bar. By default, on a terminal or in a notebook.
             comm: An mpi4py communicator, whose ranks all make this call, each with its own rows.
@@ -256,11 +255,14 @@ class MLP(Model):
         return own_loop.backprop(self, x, y, sample_weight)
 
     def forward(self, x: Array) -> Cache:
-        """A forward pass as in training, with all that `backward` needs."""
+        """A forward pass as in training, with all that `backward` needs. Dropout draws anew."""
         return own_loop.forward(self, x)
 
     def backward(self, cache: Cache, da: Array) -> Step:
-        """A backward pass for a loss of your own: `da` is its gradient for `cache.a[-1]`."""
+        """A backward pass for a loss of your own: `da` is its gradient for `cache.a[-1]`.
+
+        The gradients are for the weights as `forward` found them, whatever has changed since.
+        """
         return own_loop.backward(self, cache, da)
 
     def update(self, step: Step, optimizer: Optimizer) -> None:
@@ -277,13 +279,16 @@ class MLP(Model):
     def averaged(self) -> Self:
         """A new model with the moving average of the weights that an optimizer's `ema` keeps.
 
-        Frozen layers and running statistics are taken as they are now.
+        Running statistics are averaged with them. Frozen layers are taken as they are now.
         """
         parameters, optimizer, random = self._checked_state(home := library_of(self.weights[0]))
         if optimizer is None or optimizer.averages is None:
             raise ValueError("No average has been kept. Train with, say, xpmlp.Adam(ema=0.999).")
-        trained = (p.name for p in self._network.layout.parameters if not p.frozen)
-        parameters |= {name: optimizer.averages[name] for name in trained}
+        layout = self._network.layout
+        moving = [x.all_names() for x in layout.root.inner if not x.frozen]
+        # A model saved in format 1 gives the averaged model that it gave then.
+        stale = set(() if optimizer.kind else layout.untrained)
+        parameters |= {name: optimizer.averages[name] for name in set().union(*moving) - stale}
         with home.active():
             copies = trees.map_arrays(lambda x: home.xp.asarray(x, copy=True), parameters)
         twin = copy.copy(self)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import ndarray
 
 from xpmlp.arrays import Array, Arrays
 from xpmlp.backend import NUMPY, Backend, get_backend, library_of
@@ -16,6 +17,7 @@ from xpmlp.data.sparse import dense_only
 from xpmlp.engines import Launcher, trees
 from xpmlp.engines.step import CompiledStep
 from xpmlp.maths.optimizers import Optimizer, OptimizerState, check_optimizer
+from xpmlp.maths.random import MULTIPLIERS, WORD
 from xpmlp.model.base import Model
 from xpmlp.model.parameters import Parameters
 from xpmlp.training.passes import (
@@ -42,33 +44,59 @@ NO_STEPS = np.zeros((), np.int64)
 class Kept(NamedTuple):
     """What a `Cache` holds for `backward`, beside what it shows."""
 
+    net: Model
+    state: tuple[Array, ...]
+    """Copies of the parameters that the pass read, and then the seed and step of its masks."""
     statistics: Arrays
     outputs: list[Array]
     """Of each layer that holds no others."""
     saved: Saved | None
-    counters: tuple[Array, Array]
-    """The seed and the count of steps that dropout's masks came from."""
 
 
 def forward(net: Model, x: Array) -> Cache:
     """The work of `MLP.forward`."""
-    state, step = net._state, net._steps.get(ForwardPass)
-    counters = _counters(state)
-    arrays = x, *state.parameters.unchecked(), *counters
-    if step and type(x) is np.ndarray and (found := step.again(x.shape, arrays)):
-        return _cache(found, counters, NUMPY)
-    launcher = net._launcher(x)
-    data = {"x": checks.inputs(net._network, launcher.backend, dense_only(x))}
-    step, values = net._compiled(ForwardPass(net._network)), _values(net, launcher, counters)
-    return _cache(step.call(data, values, launcher, key=data["x"].shape), counters, library_of(x))
+    found, state = _draw(net, ForwardPass, {"x": x}, x.shape if type(x) is ndarray else None)
+    return _cache(net, found, state, library_of(x))
+
+
+def backprop(net: Model, x: Array, y: Array, sample_weight: Array) -> Step:
+    """The work of `MLP.backprop`."""
+    backend, library = get_backend(net.backend, x), library_of(x)
+    data = checks.dataset(net._network, backend, dense_only(x), y, sample_weight)
+    key = tuple([(x.shape, x.dtype) for x in data.values()]) if backend is NUMPY else None
+    (there, back, loss), state = _draw(net, Backprop, data, key)
+    return _step(_cache(net, there, state, library), back, float(loss), library)
+
+
+def _draw(net: Model, kind: Any, data: Arrays, key: Any) -> tuple[Any, tuple[Array, ...]]:
+    """The result of a `ForwardPass` or a `Backprop` with new masks, and the state that it read."""
+    (parameters, optimizer, random), step = net._state, net._steps.get(kind)
+    seed = np.asarray((random.seed + random.draws * MULTIPLIERS[0]) & WORD, np.int64)
+    counters, arrays = (seed, optimizer.t if optimizer else NO_STEPS), parameters.unchecked()
+    if step and (found := step.again(key, (*data.values(), *arrays, *counters))):
+        arrays = tuple([array.copy() for array in arrays])
+    else:
+        network, launcher = net._network, net._launcher(data["x"])
+        backend = launcher.backend
+        if kind is ForwardPass:
+            data = {"x": checks.inputs(network, backend, dense_only(data["x"]))}
+        checked = parameters.checked(network.dtype, backend, net._names).values()
+        with backend.active():
+            arrays = tuple([backend.xp.asarray(array, copy=True) for array in checked])
+        values = _values(net, backend, (*arrays, *counters))
+        found = net._compiled(kind(network)).call(data, values, launcher, key=key)
+    random = RandomState(random.seed, random.epochs, random.draws + 1)
+    vars(net)["_held"] = TrainState(parameters, optimizer, random)
+    return found, (*arrays, *counters)
 
 
 def backward(net: Model, cache: Cache, da: Array) -> Step:
     """The work of `MLP.backward`."""
     _check_type("cache", cache, Cache, "forward")
-    x, (_, outputs, saved, counters), step = cache.x, cache._kept, net._steps.get(BackwardPass)
-    arrays = x, *outputs, da, *net._state.parameters.unchecked(), *counters
-    if step and type(x) is np.ndarray and (found := step.again(x.shape, arrays)):
+    x, (owner, state, _, outputs, saved), step = cache.x, cache._kept, net._steps.get(BackwardPass)
+    if owner is not net:
+        raise ValueError("cache is another model's. Pass one from this model's forward.")
+    if step and type(x) is ndarray and (found := step.again(x.shape, (x, *outputs, da, *state))):
         return _step(cache, found, None, NUMPY)
     network, launcher = net._network, net._launcher(x)
     backend, shapes = launcher.backend, [(x.shape[0], width) for width in network.layout.sizes]
@@ -81,24 +109,10 @@ def backward(net: Model, cache: Cache, da: Array) -> Step:
     data = {name: backend.asarray(array, network.dtype) for name, array in given.items()}
     # What a forward pass on the reference engine saved, only that engine can read.
     is_usable = saved and net.engine != "compiled" and library_of(outputs[0]) == backend
-    values = _values(net, launcher, counters) | {"saved": saved if is_usable else None}
+    values = _values(net, backend, state) | {"saved": saved if is_usable else None}
     launcher = replace(launcher, engine="reference") if is_usable else launcher
     found = net._compiled(BackwardPass(network)).call(data, values, launcher, key=x.shape)
     return _step(cache, found, None, library_of(x))
-
-
-def backprop(net: Model, x: Array, y: Array, sample_weight: Array) -> Step:
-    """The work of `MLP.backprop`."""
-    state, step, library = net._state, net._steps.get(Backprop), library_of(x)
-    backend, counters = get_backend(net.backend, x), _counters(state)
-    data = checks.dataset(net._network, backend, dense_only(x), y, sample_weight)
-    key = tuple((array.shape, array.dtype) for array in data.values()) if backend is NUMPY else None
-    arrays = *data.values(), *state.parameters.unchecked(), *counters
-    if not (step and (found := step.again(key, arrays))):
-        step, launcher = net._compiled(Backprop(net._network)), net._launcher(x)
-        found = step.call(data, _values(net, launcher, counters), launcher, key=key)
-    there, back, loss = found
-    return _step(_cache(there, counters, library), back, float(loss), library)
 
 
 def update(net: Model, step: Step, optimizer: Optimizer) -> None:
@@ -113,6 +127,7 @@ def update(net: Model, step: Step, optimizer: Optimizer) -> None:
         # A gradient that has overflowed is divergence, and is reported as that.
         given = gradients.checked(network.dtype, launcher.backend, labels, finite=False)
         found = _descend(net, compiled, {}, {"gradients": given}, launcher)
+    random = RandomState(random.seed, random.epochs)
     vars(net)["_held"] = TrainState(Parameters(network.layout, *found[:3]), found[3], random)
 
 
@@ -135,7 +150,7 @@ def _descend(
 ) -> list[Any]:
     """The result of an `Update` or a `TrainOnce`, with all of the model's state checked first."""
     old = net._checked_state(backend := launcher.backend)
-    state = optimizer_state_for(step.step.optimizer, old, backend)
+    state = optimizer_state_for(step.step.optimizer, old, net._network.layout, backend)
     values = more | {"parameters": old.parameters, "optimizer": state}
     found: list[Any] = step.call(data, values, launcher, key=_form(state, data))
     new = dict(Parameters(net._network.layout, *found[:3]))
@@ -143,27 +158,23 @@ def _descend(
     return found
 
 
-def _counters(state: TrainState) -> tuple[Array, Array]:
-    steps = state.optimizer.t if state.optimizer else NO_STEPS
-    return np.asarray(state.random.seed, np.int64), steps
+def _values(net: Model, backend: Backend, state: tuple[Array, ...]) -> dict[str, Any]:
+    """The state of a pass, on `backend`, from the arrays that `Kept` has of it."""
+    *arrays, seed, t = map(backend.asarray, state)
+    names = (p.name for p in net._network.layout.parameters)
+    return {"parameters": dict(zip(names, arrays, strict=True)), "seed": seed, "t": t}
 
 
-def _values(net: Model, launcher: Launcher, counters: tuple[Array, Array]) -> dict[str, Any]:
-    seed, t = map((backend := launcher.backend).asarray, counters)
-    return {"parameters": net._checked_state(backend).parameters, "seed": seed, "t": t}
-
-
-def _cache(found: list[Any], counters: tuple[Array, Array], library: Backend) -> Cache:
+def _cache(net: Model, found: list[Any], state: tuple[Array, ...], library: Backend) -> Cache:
     """From the result of `ForwardPass`, with what it shows as arrays of the user's `library`."""
-    if library is not NUMPY or type(found[0]) is not np.ndarray:
+    if library is not NUMPY or type(found[0]) is not ndarray:
         found = [*trees.map_arrays(library.asarray, found[:4]), *found[4:]]
-    x, z, a, statistics, outputs, saved = found
-    return Cache(x, z, a, Kept(statistics, outputs, saved, counters))
+    return Cache(found[0], found[1], found[2], Kept(net, state, *found[3:]))
 
 
 def _step(cache: Cache, found: list[Any], loss: float | None, library: Backend) -> Step:
     """From the result of `BackwardPass`, as arrays of the user's `library`."""
-    if library is not NUMPY or type(found[4]) is not np.ndarray:
+    if library is not NUMPY or type(found[4]) is not ndarray:
         found = trees.map_arrays(library.asarray, found)
     kept, (dz, da, dw, db, dx, dnorms) = cache._kept, found
     shown = cache.x, [*cache.z], [*cache.a]
@@ -173,13 +184,13 @@ def _step(cache: Cache, found: list[Any], loss: float | None, library: Backend) 
 def _form(state: OptimizerState, data: Arrays) -> tuple[Any, ...]:
     """What tells apart two updates of one network, beside the values of their arrays."""
     rows = [(x.shape, x.dtype) for x in data.values()]
-    return state.kind, state.averages is None, *state.slots, *rows
+    return state.kind, state.averages is None, *state.slots, *state.skipped, *rows
 
 
 def _arrays(state: OptimizerState) -> list[Array]:
     """The arrays that `trees.flatten` gives of an optimizer's state, in a fraction of its time."""
     arrays = [state.t]
-    for named in (*state.slots.values(), state.averages or {}):
+    for named in (*state.slots.values(), state.skipped, state.averages or {}):
         arrays += named.values()
     return arrays
 

@@ -102,3 +102,5 @@ class FitProgress:
     patience: Patience | None = None
     stopped: bool = False
     """Whether a hook has ended the fit before its last epoch."""
+    arguments: dict[str, str] = field(default_factory=dict)
+    """Those of the call that decide what it learns, each described in text."""

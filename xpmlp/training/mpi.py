@@ -19,7 +19,7 @@ from xpmlp.engines.interface import Batch
 from xpmlp.engines.step import CompiledStep, StepRun
 from xpmlp.interrupts import interrupts_held
 from xpmlp.maths import backprop, objective
-from xpmlp.maths.optimizers import descend
+from xpmlp.maths.descent import descend
 from xpmlp.training.steps import Train, Tree
 
 

@@ -9,10 +9,12 @@ from xpmlp.compiler.trace import RESULT
 from xpmlp.engines import trees
 from xpmlp.engines.interface import NONFINITE, Batch, nonfinite_flag
 from xpmlp.maths import backprop, objective
+from xpmlp.maths.activations import back_through_activation
 from xpmlp.maths.backprop import Backward, Forward
+from xpmlp.maths.descent import descend
 from xpmlp.maths.layers.base import Context, Pass
 from xpmlp.maths.network import Network
-from xpmlp.maths.optimizers import Optimizer, OptimizerState, descend
+from xpmlp.maths.optimizers import Optimizer, OptimizerState
 from xpmlp.maths.random import Random
 from xpmlp.training import steps
 from xpmlp.training.steps import Tree
@@ -87,7 +89,7 @@ class BackwardPass(NamedTuple):
             outputs = (batch.rows_of(y) for name, y in values.items() if name.isdecimal())
             context.tap = lambda passed: _replayed(passed, outputs)
             there = backprop.forward(network, parameters, batch.rows_of(values["x"]), context)
-        dz = objective.through_output(network, da, there.z, there.a, xp=xp)
+        dz = back_through_activation(network.output, da, there.z, there.a, xp)
         back = backprop.backward(network, parameters, there.passes, dz, xp)
         backprop.penalize(network, parameters, back.gradients, da.shape[0], xp)
         flag = nonfinite_flag([da], xp)

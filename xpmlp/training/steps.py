@@ -11,7 +11,9 @@ from xpmlp.compiler.trace import RESULT
 from xpmlp.data.checks import DATA
 from xpmlp.engines.interface import NONFINITE, Batch, nonfinite_flag
 from xpmlp.maths import backprop, objective
+from xpmlp.maths.activations import back_through_activation
 from xpmlp.maths.backprop import Backward, Forward
+from xpmlp.maths.contracts import lent
 from xpmlp.maths.layers.base import Context, back_through
 from xpmlp.maths.layers.containers import Sequential
 from xpmlp.maths.layers.dense import Activate
@@ -62,7 +64,8 @@ class Train(NamedTuple):
         clock = values["clock"]
         epoch = clock["steps"] / clock["steps_per_epoch"]
         # Adding an array lets a schedule return a plain number.
-        factor = self.schedule.factor(epoch, clock["epochs"], xp=xp) + 0 * epoch
+        times = lent(self.schedule, xp, epoch, clock["epochs"])
+        factor = self.schedule.factor(*times, xp=xp) + 0 * epoch
         rate = xp.astype(factor, getattr(xp, self.network.dtype))
         return rate, {"clock": {"steps": clock["steps"] + 1}}
 
@@ -117,12 +120,12 @@ class Predict(NamedTuple):
     network: Network
     hidden: bool = False
     checked: bool = False
-    """Whether the parameters are known to be finite, so that only x need be watched."""
+    """Whether the parameters are known to be finite, so that only x and the output are watched."""
 
     def __call__(self, values: Tree, batch: Batch, *, xp: Namespace) -> Tree:
         there = _infer(self.network, values, batch.rows_of(values["x"]), xp)
         watched = sentinels(self.network, values["parameters"], there)
-        flag = nonfinite_flag(watched[:1] if self.checked else watched, xp)
+        flag = nonfinite_flag([*(watched[:1] if self.checked else watched), there.z, there.a], xp)
         result = [x.y for x in there.passes[:-1]] if self.hidden else there.a
         return {RESULT: result, NONFINITE: flag}
 
@@ -146,9 +149,9 @@ class InputGradients(NamedTuple):
             largest = xp.where(a == xp.max(a, axis=1, keepdims=True), places, -xp.inf)
             chosen = xp.max(largest, axis=1, keepdims=True) if self.output is None else -self.output
             da = xp.where(places == chosen, xp.ones_like(a), 0.0)
-            dz = objective.through_output(network, da, z, a, xp=xp)
+            dz = back_through_activation(network.output, da, z, a, xp)
         back = backprop.backward(network, values["parameters"], passes, dz, xp)
-        return {RESULT: back.dx * network.input_scale}
+        return {RESULT: back.dx * network.input_scale, NONFINITE: nonfinite_flag([back.dx], xp)}
 
 
 def in_order(values: Tree, batch: Batch) -> Rows:

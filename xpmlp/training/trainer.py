@@ -14,6 +14,7 @@ from xpmlp.backend import NUMPY
 from xpmlp.data.sources import Part, Source
 from xpmlp.engines import Launcher, trees
 from xpmlp.engines.step import CompiledStep, StepRun
+from xpmlp.maths.optimizers import OptimizerState
 from xpmlp.training.history import FitProgress
 from xpmlp.training.limits import check_training_fits
 from xpmlp.training.mpi import ParallelRun
@@ -79,7 +80,7 @@ class Trainer:
             counters["clock"] = dict(zip(names, map(np.float64, clock), strict=True))
         if train.diagnostics:
             counters["reached"] = self._unreached()
-        optimizer = optimizer_state_for(train.optimizer, state, self.launcher.backend)
+        optimizer = self._optimizer_state(state)
         self._start = {"parameters": state.parameters, "optimizer": optimizer}
         self._start |= self._moved(counters)
         self._run: StepRun | None = None
@@ -90,7 +91,7 @@ class Trainer:
 
     def set_state(self, state: TrainState) -> None:
         """Between epochs, go on from another state, which is on the backend."""
-        optimizer = optimizer_state_for(self.step.step.optimizer, state, self.launcher.backend)
+        optimizer = self._optimizer_state(state)
         if trees.flatten(optimizer).keys() == trees.flatten(self._start["optimizer"]).keys():
             self.run.assign({"parameters": state.parameters, "optimizer": optimizer})
         else:
@@ -133,11 +134,11 @@ class Trainer:
             done = self._epoch_of_run - self._earlier + run.run.steps / self.source.steps_per_epoch
         else:
             done = self.epochs + min(self._totals.get("rows", 0) / self._rows_in_epoch, 1)
-        if len(losses := run.latest.get("loss", ())) and not math.isfinite(losses[-1]):
-            epoch = len(self.history.loss) + 1
-            raise DivergenceError(f"the loss was {losses[-1]} in epoch {epoch}")
         for recorder in self.recorders:
             recorder()
+        losses = run.latest.get("loss", ())
+        if len(losses) and not math.isfinite(losses[-1]):
+            self._diverge(losses[-1])
         if self.show and len(losses):
             is_between = done == len(self.history.loss)
             self.show(done, self.history.loss[-1] if is_between and done else float(losses[-1]))
@@ -167,6 +168,10 @@ class Trainer:
         reached = self.run.state("reached")["reached"]
         self.run.assign(self._moved({"reached": self._unreached()}))
         return reached  # type: ignore[no-any-return]
+
+    def _optimizer_state(self, state: TrainState) -> OptimizerState:
+        train, backend = self.step.step, self.launcher.backend
+        return optimizer_state_for(train.optimizer, state, train.network.layout, backend)
 
     def _load(self, part: Part) -> StepRun:
         if (run := self._run) is None:
@@ -201,9 +206,10 @@ class Trainer:
         if not (losses := means.get("loss")):
             return
         history, first = self.history, len(self.history.loss)
-        for epoch, loss in enumerate(losses, first + 1):
+        for i, loss in enumerate(losses):
             if not math.isfinite(loss):
-                raise DivergenceError(f"the loss was {loss} in epoch {epoch}")
+                self._append({name: curve[:i] for name, curve in means.items()})
+                self._diverge(loss)
         if self._began is not None:
             self._seconds, self._began = self._seconds + (now := perf_counter()) - self._began, now
         history.seconds += [self._seconds / len(losses)] * len(losses)
@@ -214,6 +220,15 @@ class Trainer:
             history.gradient_norms += map(list, zip(*norms, strict=True))
         history.loss += losses
         self._seconds = 0.0
+
+    def _diverge(self, loss: float) -> None:
+        """Raise for the epoch after those that the history has, and leave it with just those."""
+        for recorder in self.recorders:
+            recorder()
+        history, done = self.history, len(self.history.loss)
+        for curve in history.validation_loss, history.validation_accuracy, history.dead_units:
+            del curve[done:]
+        raise DivergenceError(f"the loss was {loss} in epoch {done + 1}")
 
     def _learning_rates(self, epochs: range) -> list[float]:
         """The rate at the start of each of these epochs, if the optimizer has such a thing."""

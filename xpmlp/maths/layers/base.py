@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpmlp.arrays import Array, Arrays, Namespace, as_dtype_of
+from xpmlp.arrays import Array, Arrays, Namespace
+from xpmlp.maths.contracts import fitted, lent
 from xpmlp.maths.random import Random
 
 Shapes = dict[str, tuple[int, ...]]
@@ -109,6 +110,8 @@ class Context:
     """In training, numbers that depend only on the seed, the step and the row's place."""
     need_dx: bool = True
     """If not, `backward` may give None for dx, which for a first layer is as big as the data."""
+    weights: Array | None = None
+    """The rows' sample weights, if they have any. A row of weight 0 should count for nothing."""
     statistics: dict[str, Array] = field(default_factory=dict)
     tap: Callable[[Pass], Pass] | None = None
     """Sees the pass of each layer that holds no others, and may replace it."""
@@ -122,12 +125,13 @@ class Context:
         """Take `x` through the `i`th layer of a container, whose own context and `p` these are."""
         (inner := object.__new__(Context)).__dict__.update(vars(self))
         inner.place, inner.need_dx = self.place.inner[i], need_dx
-        y, saved = layer.forward(x, p[i], inner, xp=self.xp)
+        given, own = lent(layer, self.xp, x, p[i])
+        y, saved = layer.forward(given, own, inner, xp=self.xp)
         passed = Pass(x, y, saved)
         return self.tap(passed) if self.tap and not inner.place.inner else passed
 
 
 def back_through(layer: Layer, dy: Array, passed: Pass, p: Any, xp: Namespace) -> tuple[Array, Any]:
     """Take `dy` back through a layer: its dx, in the network's dtype, and its gradients."""
-    dx, dp = layer.backward(dy, passed.saved, p, xp=xp)
-    return None if dx is None else as_dtype_of(dy, dx, xp), dp
+    dx, dp = layer.backward(*lent(layer, xp, dy, passed.saved, p), xp=xp)
+    return None if dx is None else fitted(layer, "backward gave dx", dx, passed.x, xp), dp

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from xpmlp.arrays import Array, Arrays, Namespace, as_dtype_of
-from xpmlp.maths.activations import Activation
+from xpmlp.arrays import Array, Arrays, Namespace
+from xpmlp.maths.activations import Activation, activate, back_through_activation
 from xpmlp.maths.initializers import Initializer, draw_matrix
 from xpmlp.maths.layers.base import Context, Layer, Shapes
 
@@ -46,12 +46,12 @@ class Activate(Layer):
     activation: Activation
 
     def forward(self, z: Array, p: Arrays, context: Context, *, xp: Namespace) -> tuple[Array, Any]:
-        y = as_dtype_of(z, self.activation.forward(z, xp=xp), xp)
+        y = activate(self.activation, z, xp)
         return y, (z, y)
 
     def backward(self, dy: Array, saved: Any, p: Arrays, *, xp: Namespace) -> tuple[Array, Arrays]:
         z, y = saved
-        return self.activation.backward(dy, z, y, xp=xp), {}
+        return back_through_activation(self.activation, dy, z, y, xp), {}
 
     def outline(self, n_inputs: int) -> tuple[Shapes, int]:
         return {}, n_inputs

@@ -56,19 +56,25 @@ class BatchNorm(Normalization):
     """In training, each unit is standardised over the batch, and running statistics are kept.
 
     Those serve instead in prediction, in a frozen layer, and for a lone row, which has no variance.
+    A row of weight 0 is no part of its batch.
     """
 
     untrained = "mean", "variance"
 
     def forward(self, x: Array, p: Arrays, context: Context, *, xp: Namespace) -> tuple[Array, Any]:
-        centre, variance, measured = p["mean"], p["variance"], context.training
-        if measured := measured and not context.place.frozen:
+        centre, variance, s = p["mean"], p["variance"], context.weights
+        counts = None if s is None else xp.max(s, axis=1, keepdims=True) > 0
+
+        def counted(v: Array) -> Array:
+            return v if counts is None else xp.where(counts, v, 0.0)
+
+        def mean(v: Array) -> Array:
+            return xp.sum(counted(v), axis=0) / xp.maximum(n, 1.0)
+
+        if is_measured := context.training and not context.place.frozen:
             # As an array, since a compiled step does not know the number until it runs.
             n = xp.full((), x.shape[0], dtype=x.dtype, device=x.device)
-
-            def mean(v: Array) -> Array:
-                return xp.sum(v, axis=0) / n
-
+            n = n if counts is None else xp.sum(xp.astype(counts, x.dtype))
             centre = xp.where(n > 1, seen := mean(x), centre)
             variance = xp.where(n > 1, spread := mean((x - seen) * (x - seen)), variance)
             unbiased = spread * (n / xp.maximum(n - 1, 1.0))
@@ -76,8 +82,8 @@ class BatchNorm(Normalization):
                 context.keep(name, xp.where(n > 1, p[name] + MOMENTUM * (new - p[name]), p[name]))
 
         def through_statistics(du: Array, u: Array) -> Array:
-            return xp.where(n > 1, mean(du) + u * mean(du * u), 0.0) if measured else 0.0
+            return counted(xp.where(n > 1, mean(du) + u * mean(du * u), 0.0))
 
         gain = 1 / xp.sqrt(variance + EPS)
-        u = (x - centre) * gain
-        return p["scale"] * u + p["shift"], (u, gain, through_statistics)
+        u, through = (x - centre) * gain, through_statistics if is_measured else lambda du, u: 0.0
+        return p["scale"] * u + p["shift"], (u, gain, through)
