@@ -8,14 +8,16 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 import xpmlp
+import xpmlp.maths.layers
 
 MODELS = (
     *("MLP", "load", "check_gradients", "History", "Step", "MLPClassifier", "MLPRegressor"),
     *("TabularClassifier", "TabularRegressor"),
 )
 FILES = "read_table", "read_pictures", "Pictures", "PictureClassifier"
-OPTIMIZERS = "SGD", "Adam", "AdamW", "RMSprop"
-BASES = "Activation", "Loss", "Optimizer", "Schedule"
+OPTIMIZERS = "SGD", "Adam", "AdamW", "RMSprop", "Muon"
+BASES = "Layer", "Activation", "Loss", "Optimizer", "Schedule"
+TOLD = "Context", "Parameter"
 TABLES = {
     "Activations": (xpmlp.activations, xpmlp.activations.ACTIVATIONS),
     "Losses": (xpmlp.losses, xpmlp.losses.LOSSES),
@@ -33,6 +35,10 @@ def reference() -> str:
         for name in names:
             if not inspect.ismodule(thing := getattr(xpmlp, name)):
                 lines += entry(name, thing, members=title != "Optimizers")
+    lines.append("## Layers")
+    for name in sorted(xpmlp.maths.layers.__all__, key=lambda name: name in TOLD):
+        if name != "Layer":
+            lines += entry(f"layers.{name}", getattr(xpmlp.layers, name), members=name in TOLD)
     for title, (module, table) in TABLES.items():
         lines.append(f"## {title}")
         prefix = module.__name__.rpartition(".")[2]
@@ -45,7 +51,8 @@ def reference() -> str:
 def entry(name: str, thing: object, *, members: bool, note: str = "") -> Iterator[str]:
     yield f"### `{name}`{note}"
     plain = inspect.isclass(thing) and (inspect.isabstract(thing) or issubclass(thing, Exception))
-    yield "" if plain or name in ("History", "Step", "Cache", "Pictures") else call(name, thing)
+    is_given = name.rpartition(".")[2] in ("History", "Step", "Cache", "Pictures", *TOLD)
+    yield "" if plain or is_given else call(name, thing)
     yield prose(thing.__doc__)
     if not (members and inspect.isclass(thing)):
         return

@@ -81,6 +81,7 @@ def problem(kind="labels", rows=22, inputs=5, outputs=3, seed=0):
         "labels": z.argmax(axis=1),
         "shares": np.exp(z) / np.exp(z).sum(axis=1, keepdims=True),
         "reals": 2 * z,
+        "a number": z[:, :1],
         "counts": rng.poisson(np.exp(z)),
     }
     return x, targets[kind]

@@ -96,7 +96,7 @@ def test_with_too_old_an_llvmlite_the_reference_runs(monkeypatch):
 
 
 def test_no_formula_is_named_in_the_compiler_or_the_engines():
-    primitives = {"exp", "tanh", "identity"}
+    primitives = {"exp", "sin", "top_k", "tanh", "identity"}
     names = {*ACTIVATIONS, *LOSSES, "adam", "adamw", "sgd", "nesterov"} - primitives
     package = Path(xpmlp.__file__).parent
     for path in [*package.glob("compiler/**/*.py"), *package.glob("engines/**/*.py")]:

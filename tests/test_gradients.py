@@ -109,18 +109,18 @@ def as_if_the_statistics_were_fixed(layer, dy, saved, p, *, xp):
 
 
 @pytest.mark.parametrize(
-    ("fault", "last_spoilt"),
+    ("fault", "named"),
     [
-        ((Residual, "backward", Sequential.backward), r"shift\[0\]"),
-        ((LayerNorm, "backward", as_if_the_statistics_were_fixed), r"biases\[1\]"),
+        ((Residual, "backward", Sequential.backward), r"The gradient for shift\[0\]"),
+        ((LayerNorm, "backward", as_if_the_statistics_were_fixed), "LayerNorm.backward's dx"),
     ],
 )
-def test_in_a_model_a_wrong_layer_shows_in_the_last_gradient_it_spoils(
-    monkeypatch, fault, last_spoilt
+def test_in_a_model_a_wrong_layer_is_named_or_shows_in_the_last_gradient_it_spoils(
+    monkeypatch, fault, named
 ):
     monkeypatch.setattr(*fault)
     net = MLP([3, 4, 4, 2], normalization="layer", residual=True, seed=0)
-    with pytest.raises(GradientError, match=f"^The gradient for {last_spoilt}"):
+    with pytest.raises(GradientError, match=f"^{named}"):
         check_gradients(net)
 
 

@@ -260,7 +260,7 @@ def test_a_callback_may_edit_built_in_formulas(where):
 
 def test_an_edit_to_a_built_in_formula_is_checked():
     adam = Adam()
-    with pytest.raises(ValueError, match="beta1=1.5 is out of range"):
+    with pytest.raises(ValueError, match=r"beta1=1\.5 is out of range"):
         adam.beta1 = 1.5
     with pytest.raises(AttributeError, match="Adam has no lr"):
         adam.lr = 0.1

@@ -2,16 +2,18 @@
 
 from typing import TYPE_CHECKING, Any
 
+from xpmlp import activations, layers, losses, schedules
 from xpmlp.backend import Backend, BackendError, get_backend
 from xpmlp.engines import EngineError, EngineWarning
 from xpmlp.forks import import_late
-from xpmlp.gradients import GradientError, check_gradients
+from xpmlp.gradients import check_gradients
 from xpmlp.loading import MODULES as _MODELS
 from xpmlp.loading import load
-from xpmlp.maths import activations, losses, schedules
 from xpmlp.maths.activations import Activation
+from xpmlp.maths.differences import GradientError
+from xpmlp.maths.layers import Layer
 from xpmlp.maths.losses import Loss
-from xpmlp.maths.optimizers import SGD, Adam, AdamW, Optimizer, RMSprop
+from xpmlp.maths.optimizers import SGD, Adam, AdamW, Muon, Optimizer, RMSprop
 from xpmlp.maths.schedules import Schedule
 from xpmlp.model import MLP
 from xpmlp.segments import segment_sum
@@ -49,7 +51,9 @@ __all__ = [
     "FormulaError",
     "GradientError",
     "History",
+    "Layer",
     "Loss",
+    "Muon",
     "Optimizer",
     "RMSprop",
     "Schedule",
@@ -58,6 +62,7 @@ __all__ = [
     "check_backend",
     "check_gradients",
     "get_backend",
+    "layers",
     "load",
     "losses",
     "schedules",

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -14,21 +14,19 @@ from xpmlp.data.sparse import dense_only
 from xpmlp.maths import backprop as equations
 from xpmlp.maths.activations import ACTIVATIONS, Activation, Softmax
 from xpmlp.maths.contracts import lent
-from xpmlp.maths.layers.base import Context
+from xpmlp.maths.differences import GradientError, by_columns, check_array, compare
+from xpmlp.maths.layers import Context, Dense, Embedding, Layer
+from xpmlp.maths.layers.base import Pass, Place, back_through
 from xpmlp.maths.layers.dense import Activate
 from xpmlp.maths.layout import leaves
 from xpmlp.maths.losses import Loss
 from xpmlp.maths.objective import Rows
 from xpmlp.maths.random import Random
+from xpmlp.model import MLP
 from xpmlp.validation import count
 
 Generator: TypeAlias = "np.random.Generator"
-ROWS, ENTRIES = 60, 12
-STEPS = 1e-5, 1e-6, 1e-7
-
-
-class GradientError(AssertionError):
-    """A hand-derived derivative disagrees with central differences."""
+ROWS = 60
 
 
 def check_gradients(
@@ -36,15 +34,15 @@ def check_gradients(
     x: Array = None,
     y: Array = None,
     *,
-    width: int = 4,
+    width: int | None = None,
     tolerance: float = 1e-6,
     seed: int = 0,
 ) -> float:
-    """Check an activation, a loss, or a whole model, and return the largest relative error.
+    """Check a layer, an activation, a loss or a model, and return the largest relative error.
 
-    A formula is tried on rows of `width` units. A model has each of its formulas checked alone, at
-    the width that it has there, and then some entries of every gradient, on `x` and `y` or on
-    random rows. Points that lie on a kink are stepped over.
+    A formula is tried on rows of `width` units, by default 4; a layer on `x`, if that is given. A
+    model has each of its formulas and layers checked alone, as it stands there, and then every
+    gradient, on `x` and `y` or on random rows. Points that lie on a kink are stepped over.
 
     Raises:
         GradientError: It names the method that is wrong, and where it is most wrong.
@@ -52,16 +50,19 @@ def check_gradients(
     >>> check_gradients(ACTIVATIONS["gelu"]) < 1e-6
     True
     """
-    rng = np.random.default_rng(seed)
+    rng, usual = np.random.default_rng(seed), getattr(subject, "output_width", None) or 4
+    width = count("width", width or (usual if x is None else np.shape(x)[-1]))
+    if isinstance(subject, Layer):  # A dense layer after it gives the network something to train.
+        subject = MLP.from_layers(width, [subject, Dense(1)], seed=seed, backend="numpy")
     with np.errstate(all="ignore"):
         if isinstance(subject, Activation):
-            return _check_activation(subject, count("width", width), rng, tolerance)
+            return _check_activation(subject, width, rng, tolerance)
         if isinstance(subject, Loss):
-            return _check_loss(subject, count("width", width), rng, tolerance)
+            return _check_loss(subject, width, rng, tolerance)
         if not hasattr(subject, "_architecture"):
             raise TypeError(
-                f"{subject!r} has no derivative to check. Pass an Activation, a Loss, an MLP or a "
-                "fitted estimator. Pass a formula as an object, not as its class."
+                f"{subject!r} has no derivative to check. Pass a Layer, an Activation, a Loss, an "
+                "MLP or a fitted estimator. Pass a formula as an object, not as its class."
             )
         network = subject._network
         ends = [(g, network.n_outputs) for g in (network.output, network.loss)]
@@ -79,9 +80,9 @@ def _check_activation(g: Activation, width: int, rng: Generator, tolerance: floa
     owner = type(g).__name__
     _check_shape(f"{owner}.forward", y := g.forward(z.copy(), xp=np), z.shape)
     _check_shape(f"{owner}.backward", dz := g.backward(*lent(g, np, dy, z, y), xp=np), z.shape)
-    some, slopes = _by_columns(lambda z: dy * g.forward(z, xp=np), z)
+    some, slopes = by_columns(lambda z: dy * g.forward(z, xp=np), z)
     z, dz = z[:, some], dz[:, some]
-    return _compare(f"{owner}.backward", dz, slopes, tolerance, lambda i: f"z = {z[i]:.6g}")
+    return compare(f"{owner}.backward", dz, slopes, tolerance, lambda i: f"z = {z[i]:.6g}")
 
 
 def _check_loss(loss: Loss, width: int, rng: Generator, tolerance: float) -> float:
@@ -92,18 +93,24 @@ def _check_loss(loss: Loss, width: int, rng: Generator, tolerance: float) -> flo
 
 def _check_loss_after(name: str, loss: Loss, width: int, rng: Generator, tolerance: float) -> float:
     def where(i: Any) -> str:
-        return f"a = {a[:, some][i]:.6g}, y = {y[:, some][i]:.6g}"
+        target = y[:, some][i] if y.shape == a.shape else y[i[0]]
+        return f"a = {a[:, some][i]:.6g}, y = {np.round(target, 6)}"
+
+    def terms(z: Array) -> Array:
+        given = loss.forward(*lent(loss, np, z, g.forward(z, xp=np), y), xp=np)
+        if np.shape(given) not in (a.shape, y.shape, (ROWS,), (ROWS, 1)):
+            _check_shape(f"{owner}.forward", given, a.shape)
+        return np.reshape(given, (ROWS, -1))
 
     g, z, owner = ACTIVATIONS[name], _spread(width, rng) / 2, type(loss).__name__
     a, y = g.forward(z, xp=np), _targets(loss, g, (ROWS, width), rng)
-    _check_shape(f"{owner}.forward", loss.forward(*lent(loss, np, z, a, y), xp=np), a.shape)
     _check_shape(f"{owner}.backward", da := loss.backward(*lent(loss, np, a, y), xp=np), a.shape)
-    some, slopes = _by_columns(lambda z: loss.forward(z, g.forward(z, xp=np), +y, xp=np), z)
+    some, slopes = by_columns(terms, z)
     through = "" if name == "identity" else f", carried back through {name},"
     claims = {f"{owner}.backward{through}": g.backward(da, z, a, xp=np)}
     if name == loss.link:
         claims[f"{owner}.link, which promises dz = a - y after {name},"] = a - y
-    return max(_compare(what, dz[:, some], slopes, tolerance, where) for what, dz in claims.items())
+    return max(compare(what, dz[:, some], slopes, tolerance, where) for what, dz in claims.items())
 
 
 def _check_model(
@@ -111,29 +118,55 @@ def _check_model(
 ) -> Iterator[float]:
     network = replace(model._architecture, dtype="float64", frozen=()).network()
     if x is None:
-        x = rng.normal(size=(8, network.n_inputs)) / network.input_scale
+        x = rng.normal(size=(8, network.n_inputs))
+        for start, stop, n_ids in network.layout.ids:
+            x[:, start:stop] = rng.integers(n_ids, size=(8, stop - start))
+        x /= network.input_scale
     if y is None:
         y = _targets(network.loss, network.output, (len(x), network.n_outputs), rng)
     rows = Rows(*checks.dataset(network, NUMPY, dense_only(x), y).values())
     state = model._checked_state(NUMPY)
-    values = {name: array.astype(float) for name, array in state.parameters.items()}
+    values = {name: np.array(array, float) for name, array in state.parameters.items()}
 
-    def backprop() -> tuple[Array, Any, Any]:
-        random = Random(np, np.int64(state.random.seed), np.int64(0), np.arange(len(rows.x)))
-        context = Context(np, network.layout.root, True, random)
-        return equations.backprop(network, values, rows, context)
+    def context(place: Place, tap: Any = None) -> Context:
+        counters = np.int64(state.random.seed), np.int64(0), np.arange(len(rows.x))
+        return Context(np, place, True, Random(np, *counters, dtype="float64"), False, tap=tap)
 
-    gradients = backprop()[2].gradients
+    def backprop(tap: Any = None) -> tuple[Array, Any, Any]:
+        return equations.backprop(network, values, rows, context(network.layout.root, tap))
+
+    passes: list[Pass] = []
+    gradients = backprop(lambda passed: passes.append(passed) or passed)[2].gradients  # type: ignore[func-returns-value]
+    found = [*leaves(network.layers, network.layout.root)]
+    for (layer, place), passed in zip(found, passes, strict=True):
+        if not isinstance(layer, Activate):
+            alone = partial(context, Place(inner=(place,)))
+            yield from _check_layer(layer, passed, place.arrays(values), alone, rng, tolerance)
     scale = max(np.abs(gradient).max() for gradient in gradients.values())
     # From the output back, as the gradient flows, so the first to fail is next to the fault.
-    found = leaves(network.layers, network.layout.root)
     names = [name for _, place in found for _, name in place.names]
     for name in filter(gradients.__contains__, reversed(names)):
-        gradient = gradients[name]
-        entries = rng.choice(gradient.size, min(ENTRIES, gradient.size), replace=False)
-        slopes = _slopes(partial(_nudged_losses, backprop, values[name], entries))
-        what, claimed = f"The gradient for {name}", gradient.flat[entries]
-        yield _compare(what, claimed, slopes, tolerance, partial(_entry, entries), scale)
+        given = f"The gradient for {name}", gradients[name], values[name]
+        yield check_array(*given, lambda: backprop()[0], rng, tolerance, scale)
+
+
+def _check_layer(
+    layer: Layer, passed: Pass, p: Any, new: Callable[[], Context], rng: Generator, tolerance: float
+) -> Iterator[float]:
+    """Check a layer on the input that it had in `passed`, for the loss sum(dy * y) + penalties."""
+    x, dy = passed.x.copy(), rng.normal(size=passed.y.shape)
+
+    def loss() -> float:
+        y = (context := new()).through(0, layer, x, [p]).y
+        return float(np.sum(dy * y) + sum(context.penalties))
+
+    dx, gradients = back_through(layer, dy, new().through(0, layer, x, [p]), p, np)
+    claims = {f"gradient {name!r}": (gradients[name], p[name]) for name in gradients}
+    claims |= {} if isinstance(layer, Embedding) else {"dx": (dx, x)}
+    scale = max(np.abs(claimed).max() for claimed, _ in claims.values())
+    for name, (claimed, array) in claims.items():
+        what = f"{type(layer).__name__}.backward's {name}"
+        yield check_array(what, claimed, array, loss, rng, tolerance, scale)
 
 
 def _check_shape(what: str, result: Array, shape: tuple[int, ...]) -> None:
@@ -143,80 +176,6 @@ def _check_shape(what: str, result: Array, shape: tuple[int, ...]) -> None:
         )
 
 
-def _entry(entries: Array, i: Any) -> str:
-    return f"entry {entries[i]}"
-
-
-def _nudged_losses(backprop: Callable[[], Any], array: Array, entries: Array, h: float) -> Array:
-    losses = []
-    for entry in entries:
-        array.flat[entry] = (old := array.flat[entry]) + h
-        losses.append(backprop()[0])
-        array.flat[entry] = old
-    return np.array(losses)
-
-
-def _by_columns(function: Callable[[Array], Array], z: Array) -> tuple[Array, "Slopes"]:
-    """Some columns, and the slopes of each row's sum along those. A whole column moves at once."""
-    columns = np.arange(z.shape[1])
-    some = np.unique(np.linspace(0, columns[-1], ENTRIES).astype(int))
-
-    def moved_by(h: float) -> Array:
-        return np.stack([function(z + h * (columns == j)).sum(axis=1) for j in some], axis=1)
-
-    return some, _slopes(moved_by)
-
-
-class Slopes(NamedTuple):
-    """Central differences at some points. Each array has a first axis for the `STEPS`."""
-
-    central: Array
-    noise: Array
-    """How far rounding alone could move it."""
-    bend: Array
-    """The difference between the slopes on the two sides."""
-
-
-def _slopes(moved_by: Callable[[float], Array]) -> Slopes:
-    here = moved_by(0.0)
-    above, below = (np.array([moved_by(sign * h) for h in STEPS]) for sign in (1, -1))
-    h = np.reshape(STEPS, (-1,) + (1,) * here.ndim)
-    noise = 8 * np.spacing(np.abs(here)) / h
-    return Slopes((above - below) / (2 * h), noise, np.abs(above + below - 2 * here) / h)
-
-
-def _compare(
-    what: str,
-    claimed: Array,
-    slopes: Slopes,
-    tolerance: float,
-    where: Callable[[Any], str],
-    scale: float = 0.0,
-) -> float:
-    """The largest error of `claimed` slopes, at the best step size: a kink spoils the larger."""
-    central, noise, bend = slopes
-    # Where the function is smooth, the bend shrinks with the step. Right on a kink it does not.
-    on_kink = bend[-1] > 0.1 * bend[0] + 10 * noise[-1]
-    usable = np.isfinite(central).all(axis=0) & ~on_kink
-    if not usable.any() and not on_kink.any():
-        raise GradientError(
-            f"{what} cannot be checked: its function is not finite at any point tried."
-        )
-    sizes = np.abs(central[0][usable])
-    floor = 1e-2 * max(scale, np.median(sizes) if sizes.size else 0.0, 1e-12)
-    beyond_noise = np.maximum(np.abs(claimed - central) - noise, 0)
-    errors = (beyond_noise / np.maximum(np.abs(central), floor)).min(axis=0)
-    errors = np.where(usable, np.nan_to_num(errors, nan=np.inf), 0.0)
-    worst = np.unravel_index(errors.argmax(), errors.shape)
-    if errors[worst] > tolerance:
-        raise GradientError(
-            f"{what} is wrong at {np.sum(errors > tolerance)} of {usable.sum()} points. "
-            f"At {where(worst)} it gives {claimed[worst]:.9g}, "
-            f"and central differences give {central[1][worst]:.9g}."
-        )
-    return float(errors[worst])
-
-
 def _spread(width: int, rng: Generator) -> Array:
     """Points of both signs and every size from 0.01 to about 10, so that each branch has some."""
     sizes = np.geomspace(0.02, 10, ROWS)[:, None] * rng.uniform(0.5, 1.5, (ROWS, width))
@@ -224,7 +183,8 @@ def _spread(width: int, rng: Generator) -> Array:
 
 
 def _targets(loss: Loss, g: Activation, shape: tuple[int, int], rng: Generator) -> Array:
-    low, high = loss.targets
+    (low, high), shape = loss.targets, (shape[0], loss.target_width or shape[1])
     low = max(low, min(high, 3) - 6)
     y = rng.uniform(low, min(high, low + 6), shape)
-    return np.abs(y) / np.abs(y).sum(axis=1, keepdims=True) if isinstance(g, Softmax) else y
+    are_shares = isinstance(g, Softmax) and not loss.target_width
+    return np.abs(y) / np.abs(y).sum(axis=1, keepdims=True) if are_shares else y

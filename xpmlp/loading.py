@@ -38,5 +38,5 @@ def load(
     with model_file.reading(path) as file:
         name = file.description["class"]
         kind = getattr(import_late(f"xpmlp.{look_up('class', name, MODULES)}"), name)
-        model = kind._read(file, formulas or {})
+        model = kind._read(file, dict(formulas or {}))
     return model.set_params(backend=backend) if name in ESTIMATORS else model.to(backend)

@@ -17,7 +17,7 @@ from tests.helpers import assert_all_close, assert_close, assert_same_bits, para
 from xpmlp import MLP, SGD, Adam, DivergenceError, RMSprop
 from xpmlp.engines.cpu import engine
 from xpmlp.engines.spares import SPARES
-from xpmlp.model.parameters import Parameters
+from xpmlp.training.parameters import Parameters
 from xpmlp.training.steps import Predict
 
 pytestmark = pytest.mark.usefixtures("guarded")

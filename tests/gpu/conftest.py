@@ -23,8 +23,8 @@ def runs(monkeypatch):
     """Each run that the CUDA engine starts."""
     started, start = [], CudaEngine.start
 
-    def recorded(engine, job):
-        started.append(start(engine, job))
+    def recorded(*arguments):
+        started.append(start(*arguments))
         return started[-1]
 
     monkeypatch.setattr(CudaEngine, "start", recorded)

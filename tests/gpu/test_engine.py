@@ -288,8 +288,8 @@ def test_logs_longer_than_their_ring_come_back_whole(monkeypatch):
     def program(values, batch, *, xp):
         return {"log": xp.sum(batch.rows_of(values["x"]))}
 
-    for module in layout, engine:
-        monkeypatch.setattr(module, "LOG_LENGTH", 4)
+    monkeypatch.setattr(engine, "LOG_LENGTH", 4)
+    monkeypatch.setitem(layout.FIRST_ROWS, "log", "step.index % 4")
     job = Job(program, {"x": np.arange(11.0)[:, None]}, {}, 11, 1)
     started = start(job, Launcher(NUMPY, "compiled"))
     logs = [advance(started, steps)["log"].tolist() for steps in (3, 4, 4)]

@@ -49,6 +49,7 @@ def test_onnxruntime_predicts_the_same_for_any_number_of_rows(tmp_path, options,
         assert_close(in_onnx(net, tmp_path / "net.onnx", x), net.predict(x), 1e-5)
 
 
+NO_MODULE = "exp", "sin", "top_k"
 FORMULAS = {
     "tiny log1p": lambda xp, z: xp.log1p(1e-7 * z),
     "tiny expm1": lambda xp, z: xp.expm1(1e-7 * z),
@@ -96,7 +97,8 @@ def torch():
 @DTYPES
 @pytest.mark.parametrize(
     "options",
-    [{"activation": g} for g in (*ACTIVATIONS, ELU(0.5), LeakyReLU(0.3)) if g != "exp"] + OPTIONS,
+    [{"activation": g} for g in (*ACTIVATIONS, ELU(0.5), LeakyReLU(0.3)) if g not in NO_MODULE]
+    + OPTIONS,
     ids=str,
 )
 def test_pytorch_predicts_the_same_there_and_back(torch, options, dtype, tolerance):

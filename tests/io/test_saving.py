@@ -122,7 +122,8 @@ def test_loaded_weights_can_be_edited_and_precision_is_kept(again):
 
 def test_every_built_in_formula_is_saved_with_all_its_constants():
     for name, formula in (activations.ACTIVATIONS | losses.LOSSES | schedules.SCHEDULES).items():
-        constants = {f.name: 0.25 if f.name != "then" else "step" for f in fields(formula)}
+        others = {"then": "step", "k": 7, "target_width": 2, "qs": (0.25, 0.75)}
+        constants = {f.name: others.get(f.name, 0.25) for f in fields(formula)}
         changed = type(formula)(**constants)
         saved = values.Encoder().value(changed)
         assert (saved["formula"][0], saved["formula"][1].keys()) == (name, constants.keys())

@@ -70,7 +70,8 @@ def test_gradients_match_central_differences_in_any_small_network(
 def jax_objective(jax, activations, loss, y, s):
     """The objective as a textbook writes it. Adding to `z` and `a` exposes their gradients."""
     jnp = jax.numpy
-    own = {"identity": lambda z: z, "exp": jnp.exp}
+    own = {"identity": lambda z: z, "exp": jnp.exp, "sin": jnp.sin}
+    own["top_k"] = lambda z: z * jax.nn.one_hot(z.argmax(axis=1), z.shape[1])
     terms = {
         "binary_cross_entropy": lambda a: -y * jnp.log(a) - (1 - y) * jnp.log(1 - a),
         "cross_entropy": lambda a: -y * jnp.log(a),

@@ -17,7 +17,7 @@ from tests.helpers import (
     row_weights,
     with_biases,
 )
-from xpmlp import MLP, SGD, Adam, AdamW
+from xpmlp import MLP, SGD, Adam, AdamW, Muon
 from xpmlp.maths.activations import ACTIVATIONS
 from xpmlp.maths.losses import LOSSES
 
@@ -32,6 +32,8 @@ RECIPES = [
     (["mish"], HEADS[6], Adam(0.01)),
     (["sigmoid", "tanh"], HEADS[7], Adam(0.01)),
     (["softplus"], HEADS[8], SGD(0.02, 0.5)),
+    (["sin", "top_k"], ("identity", "quantiles", "a number"), Muon(0.01)),
+    ([], ("identity", "gaussian", "a number"), SGD(0.01)),
 ]
 every_recipe = pytest.mark.parametrize(
     "recipe", RECIPES, ids=["-".join([*hidden, *head[:2]]) for hidden, head, _ in RECIPES]
@@ -48,7 +50,7 @@ def fit(net, *data, **options):
 
 def build(recipe, dtype, place):
     hidden, (output, loss, kind), _ = recipe
-    sizes = [5, *[7, 18][: len(hidden)], 3]
+    sizes = [5, *[7, 18][: len(hidden)], 2 if loss == "gaussian" else 3]
     net = MLP(sizes, [*hidden, output], loss=loss, l2=0.01, dtype=dtype, seed=0, **place)
     return with_biases(net), *problem(kind)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from xpmlp.arrays import Array, Arrays
 from xpmlp.backend import NUMPY, Backend, library_of, to_numpy
-from xpmlp.data.ranges import check_range, first_bad
+from xpmlp.data.ranges import BadValue, check_range, first_bad
 from xpmlp.data.sparse import is_sparse, sparse_inputs
 from xpmlp.data.weights import ClassWeight, check_any_weight, relative_weights
 from xpmlp.maths.activations import Softmax
@@ -32,9 +32,12 @@ def dataset(
     x = inputs(network, backend, x, f"{prefix}x")
     if not x.shape[0]:
         raise ValueError(f"{prefix}x has shape {x.shape}. Pass at least one row.")
-    data = {"x": x, "y": targets(network, backend, y, f"{prefix}y", x.shape[0])}
+    data, n_rows = {"x": x}, x.shape[0]
     if weights is not None:
-        data["sample_weight"] = sample_weights(weights, f"{prefix}sample_weight", x.shape[0])
+        weights = sample_weights(weights, f"{prefix}sample_weight", n_rows, network=network)
+    data["y"] = targets(network, backend, y, f"{prefix}y", n_rows, weights)
+    if weights is not None:
+        data["sample_weight"] = weights
     if weights is not None or class_weight is not None:
         data["sample_weight"] = backend.asarray(relative_weights(network, data, class_weight))
     return contiguous(data)
@@ -57,8 +60,22 @@ def inputs(
         x = sparse_inputs(network, name, x) if is_sparse(x) else numeric(name, x, backend)
     check_features(network, name, x)
     if finite and not isinstance(x, Sparse):
-        check_finite(name, x, network.dtype, backend)
+        check_inputs(network, name, x, backend)
     return x
+
+
+def check_inputs(network: Network, name: str, x: Array, backend: Backend) -> None:
+    """Refuse values in a dense `x` that are not finite, or are no ids where an embedding reads."""
+    check_finite(name, x, network.dtype, backend)
+    for start, stop, n_ids in network.layout.ids:
+        with backend.active():
+            ids = backend.asarray(x[:, start:stop], network.dtype) * network.input_scale
+            bad = (ids < 0) | (ids >= n_ids) | (ids != backend.xp.floor(ids))
+            if backend.xp.any(bad):
+                row, column = np.argwhere(to_numpy(bad))[0].tolist()
+                cure = f"Its Embedding takes whole numbers from 0 to {n_ids - 1}."
+                value = to_numpy(x[row, start + column])
+                raise BadValue(name, [row, start + column], value, cure)
 
 
 def check_features(network: Network, name: str, x: Array) -> None:
@@ -152,19 +169,31 @@ def _from_host(name: str, value: Array) -> Array:
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
-def targets(network: Network, backend: Backend, y: Array, name: str, n_rows: int) -> Array:
-    """A user's `y` as a matrix: a column of int32 labels, or targets that suit the loss."""
-    y, outputs = matrix(name, y, n_rows, backend), network.n_outputs
+def targets(
+    network: Network, backend: Backend, y: Array, name: str, n_rows: int, s: Array = None
+) -> Array:
+    """A user's `y` as a matrix: a column of int32 labels, or targets that suit the loss.
+
+    With a weight in `s` for each output, a target of weight 0 may be anything, such as NaN.
+    """
+    y, outputs = matrix(name, y, n_rows, backend), network.loss.target_width or network.n_outputs
+    low, high = network.loss.targets
+    if s is not None and 1 < s.shape[1] == y.shape[1]:
+        with backend.active():
+            y, harmless = backend.asarray(y, network.dtype), float(min(max(0, low), high))
+            y = backend.xp.where(backend.asarray(s > 0), y, harmless)
     check_finite(name, y, network.dtype, backend)
-    takes_labels = isinstance(network.output, Softmax)
+    takes_labels = isinstance(network.output, Softmax) and not network.loss.target_width
     if takes_labels and y.shape[1] == 1:
         return _labels(name, y, outputs, backend)
+    if network.loss.target_width and y.shape[1] != outputs:
+        loss = type(network.loss).__name__
+        raise ValueError(f"{name} has {y.shape[1]} per row. Pass {outputs}: {loss}'s target_width.")
     if y.shape[1] != outputs:
         raise ValueError(
             f"{name} has {y.shape[1]} per row, but the network has {outputs} outputs. Pass "
             f"targets of shape ({n_rows}, {outputs}), or class labels to a softmax output."
         )
-    low, high = network.loss.targets
     if (low, high) != (-math.inf, math.inf):
         cure = f"{type(network.loss).__name__} needs targets from {low:g} to {high:g}."
         check_range(name, y, low, high, cure, backend)
@@ -188,11 +217,19 @@ def _labels(name: str, y: Array, n_classes: int, backend: Backend) -> Array:
     return labels
 
 
-def sample_weights(s: Array, name: str, n_rows: int, *, whole: bool = True) -> Array:
-    """A user's weights as a column of float64 on the host. The `whole` of them may not be 0."""
-    s = NUMPY.asarray(matrix(name, s, n_rows, NUMPY), "float64")
-    if s.shape[1] != 1:
-        raise ValueError(f"{name} has shape {tuple(s.shape)}. Pass one weight per row.")
+def sample_weights(
+    s: Array, name: str, n_rows: int, *, whole: bool = True, network: Network | None = None
+) -> Array:
+    """A user's weights as a matrix of float64 on the host. The `whole` of them may not be 0.
+
+    It has one column; or one for each output of a `network` whose loss has a term for each.
+    """
+    s, widths = NUMPY.asarray(matrix(name, s, n_rows, NUMPY), "float64"), [1]
+    if network and not (network.loss.target_width or isinstance(network.loss, CrossEntropy)):
+        widths.append(network.n_outputs)
+    if s.shape[1] not in widths:
+        either = ", or one for each output" * (max(widths) > 1)
+        raise ValueError(f"{name} has shape {tuple(s.shape)}. Pass one weight per row{either}.")
     largest = float(np.finfo(np.float64).max)
     check_range(name, s, 0, largest, "Weights must be finite and not negative.", NUMPY)
     if whole:

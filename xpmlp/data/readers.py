@@ -87,11 +87,12 @@ class Reader(ABC):
     def _checked(self, window: Arrays) -> Arrays:
         network, prefix, checked = self.network, self.prefix, dict(window)
         if "x" in window and not isinstance(window["x"], Sparse) and not self._x_is_clear:
-            checks.check_finite(f"{prefix}x", window["x"], network.dtype, NUMPY)
-        if (y := window.get("y")) is not None:
-            checked["y"] = checks.targets(network, NUMPY, y, f"{prefix}y", len(y))
+            checks.check_inputs(network, f"{prefix}x", window["x"], NUMPY)
         if (s := window.get(name := "sample_weight")) is not None:
-            checked[name] = checks.sample_weights(s, prefix + name, len(s), whole=False)
+            s = checks.sample_weights(s, prefix + name, len(s), whole=False, network=network)
+            checked[name] = s
+        if (y := window.get("y")) is not None:
+            checked["y"] = checks.targets(network, NUMPY, y, f"{prefix}y", len(y), s)
         return checked
 
 

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 
 from xpmlp.data.ranges import BadValue
+from xpmlp.maths.contracts import is_ours
+from xpmlp.maths.layers import Dense, Sequential
 from xpmlp.maths.network import Network
 from xpmlp.sparse import SciPySparse
 
@@ -50,6 +52,11 @@ def compressed_rows(name: str, matrix: Any) -> Any:
 
 def sparse_inputs(network: Network, name: str, matrix: Any) -> SciPySparse:
     """A user's sparse `x`, checked. Its values are converted and scaled now, and not in a step."""
+    first = network.layers[0]
+    while type(first) is Sequential:
+        first = first.layers[0]
+    if not (isinstance(first, Dense) and is_ours(first)):
+        raise TypeError(f"{name} is sparse, which only a Dense layer reads. Pass {name}.toarray().")
     matrix = compressed_rows(name, matrix)
     with np.errstate(over="ignore"):
         values = matrix.data.astype(network.dtype, copy=False)

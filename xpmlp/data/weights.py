@@ -43,14 +43,14 @@ class Weighting:
     def tally(self, rows: Arrays) -> Tally:
         labels, s = self._read(rows)
         n_classes = 1 if self.class_weight is None else max(self.network.n_outputs, 2)
-        totals = np.bincount(labels, s / (s.max() or 1), n_classes)
+        totals = np.bincount(labels, (s / (s.max() or 1)).mean(axis=1), n_classes)
         weighted = rows.get("sample_weight") is not None or self.class_weight is not None
         return Tally(len(s), float(s.max()), totals, weighted)
 
     def products(self, rows: Arrays) -> Array:
         """The weights of all the `rows` as they come, in a column of float64."""
         labels, s = self._read(rows)
-        return (s * self.by_class(self.tally(rows))[labels])[:, None]
+        return s * self.by_class(self.tally(rows))[labels, None]
 
     def relative(self, rows: Arrays, whole: Tally) -> Array:
         """The weights of some `rows`, scaled so that those of the `whole` have a mean of 1.
@@ -61,7 +61,7 @@ class Weighting:
         weights = weights / weights.max()
         factors = weights * (whole.rows / (whole.totals @ weights))
         dtype = getattr(self.network, "dtype", float)
-        return (s / whole.largest * factors[labels]).astype(dtype)[:, None]
+        return (s / whole.largest * factors[labels, None]).astype(dtype)
 
     def by_class(self, whole: Tally) -> Array:
         """The weight of each class, or a single 1 if there is no `class_weight`."""
@@ -73,7 +73,7 @@ class Weighting:
         y, s = rows["y"], rows.get("sample_weight")
         plain = self.class_weight is None
         labels = np.zeros(y.shape[0], int) if plain else _labels(self.network, to_numpy(y))
-        return labels, np.ones(y.shape[0]) if s is None else s[:, 0]
+        return labels, np.ones((y.shape[0], 1)) if s is None else s
 
 
 def relative_weights(

@@ -48,7 +48,7 @@ def is_too_large(array: Array, backend: Backend) -> bool:
     """Whether `array` needs windows: a memory map larger than one, or more than a GPU holds."""
     if not isinstance(array, np.ndarray) or array.nbytes <= WINDOW_BYTES:
         return False
-    return _map_of(array) is not None or (backend.on_gpu and array.nbytes > _room_on(backend))
+    return _map_of(array) is not None or (backend.on_gpu and array.nbytes > room_on(backend))
 
 
 class Buffers:
@@ -114,7 +114,8 @@ def _side_stream(cuda: Any, card: int) -> Any:
     return cuda.Stream(non_blocking=True)
 
 
-def _room_on(backend: Backend) -> float:
+def room_on(backend: Backend) -> float:
+    """The bytes of a GPU's memory that data may take."""
     with backend.active():
         free, _ = backend.xp.cuda.runtime.memGetInfo()
         return float(SHARE_OF_GPU * (free + backend.xp.get_default_memory_pool().free_bytes()))

@@ -6,15 +6,17 @@ from typing import Any, Self
 from xpmlp.arrays import Array, Arrays
 from xpmlp.backend import NUMPY, Backend
 from xpmlp.estimators import lbfgs
-from xpmlp.estimators.epochs import Carried, Epochs
+from xpmlp.estimators.epochs import AUTO_BATCH_SIZE, Carried, Epochs
 from xpmlp.estimators.fitted import Snapshot
 from xpmlp.estimators.holdout import Scorer, hold_out
 from xpmlp.estimators.inputs import check_x, dataset, for_training, is_float32
 from xpmlp.estimators.orders import Randomness
 from xpmlp.estimators.recipe import Recipe, recipe_of
 from xpmlp.estimators.saving import Saving
-from xpmlp.model.parameters import Parameters
+from xpmlp.model.placing import launcher_for
+from xpmlp.training.parameters import Parameters
 from xpmlp.training.state import DivergenceError, RandomState, TrainState
+from xpmlp.training.steps import Train
 from xpmlp.validation import check_callbacks, dtype_name
 
 Rows = tuple[Array, Array, Array]
@@ -151,6 +153,11 @@ class BaseMLP(Saving, ABC):
     ) -> None:
         check_callbacks(self.callbacks or (), "estimator")
         launcher = self._launcher(rows[0])
+        if recipe.optimizer is not None and not incremental:
+            step = Train(recipe.network, recipe.optimizer, recipe.schedule)
+            size = AUTO_BATCH_SIZE if self.batch_size == "auto" else int(self.batch_size)
+            fewest_epochs = int(min(self.max_iter, self.n_iter_no_change + 1))
+            launcher = launcher_for(self.backend, launcher, step, rows[0], size, fewest_epochs)
         backend, network = launcher.backend, self._network
         data, held = self._dataset(backend, *rows), None
         if held_out is not None:

@@ -21,7 +21,7 @@ from xpmlp.training.steps import Train
 from xpmlp.training.trainer import Trainer
 from xpmlp.validation import number
 
-LOWEST_ADAPTIVE_RATE = 1e-6
+AUTO_BATCH_SIZE, LOWEST_ADAPTIVE_RATE = 200, 1e-6
 
 
 @dataclass(frozen=True)
@@ -201,7 +201,7 @@ def _learning_rate(model: Any, cuts: int) -> float:
 
 def _batch_size(model: Any, n_rows: int) -> int:
     if model.batch_size == "auto":
-        return 200
+        return AUTO_BATCH_SIZE
     if model.batch_size > n_rows:
         message = "Got `batch_size` less than 1 or larger than sample size."
         warnings.warn(f"{message} It is going to be clipped", stacklevel=2)

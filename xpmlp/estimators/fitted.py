@@ -9,7 +9,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from xpmlp.arrays import Array
 from xpmlp.backend import library_of, to_numpy
-from xpmlp.engines import trees
 from xpmlp.estimators.inputs import check_x
 from xpmlp.estimators.settings import Settings
 from xpmlp.model.base import Model, portable
@@ -49,6 +48,7 @@ def _fitted_list(name: str, holder: str) -> Any:
 class Fitted(Settings, Model, Portable):
     """An estimator as a `Model`, whose arrays are NumPy's whatever the backend."""
 
+    _stays_on_host = True
     _names = "coefs_", "intercepts_", "", "X"
     coefs_, intercepts_ = _fitted_list("coefs_", "weights"), _fitted_list("intercepts_", "biases")
 
@@ -74,11 +74,6 @@ class Fitted(Settings, Model, Portable):
         super()._keep(state)
         held = self._held.parameters
         self.__dict__.update(coefs_=held.weights, intercepts_=held.biases)
-
-    def _holding(self, state: TrainState) -> TrainState:
-        if state.optimizer is None or type(state.optimizer.t) is not np.ndarray:
-            state = trees.map_arrays(to_numpy, state)
-        return super()._holding(state)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_network" in vars(self)

@@ -13,7 +13,8 @@ def from_version_1(description: dict[str, Any]) -> dict[str, Any]:
     optimizer: Any = None
     if old["slots"] is not None:
         slots = [slot for slot in old["slots"] if slot != "ema"]
-        optimizer = {"kind": None, "slots": slots, "skipped": {}, "averages": "ema" in old["slots"]}
+        optimizer = {"kind": None, "slots": slots, "averages": "ema" in old["slots"]}
+        optimizer |= {"shapes": {}, "skipped": {}}
     progress = None if old["course"] is None else old["course"] | {"arguments": {}}
     training = {"seed": old["seed"], "epochs": old["epochs"], "draws": 0}
     return description | {"training": training | {"optimizer": optimizer, "progress": progress}}

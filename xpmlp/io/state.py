@@ -31,6 +31,12 @@ def pack(state: TrainState, progress: FitProgress | None = None) -> tuple[Descri
         slots, averages = [*optimizer.slots], optimizer.averages is not None
         description["optimizer"] = {"kind": optimizer.kind, "slots": slots, "averages": averages}
         description["optimizer"]["skipped"] = {k: int(n) for k, n in optimizer.skipped.items()}
+        description["optimizer"]["shapes"] = {
+            f"{name}.{slot}": list(x.shape)
+            for slot, arrays in optimizer.slots.items()
+            for name, x in arrays.items()
+            if x.shape != state.parameters[name].shape
+        }
         tensors[STEPS] = optimizer.t
     for name_of, arrays in _sets_of_arrays(state, progress):
         tensors |= {name_of(name): array for name, array in arrays.items()}
@@ -50,6 +56,10 @@ def read(file: ModelFile, network: Network) -> tuple[TrainState, FitProgress | N
     sets = _sets_of_arrays(TrainState(parameters := {}, optimizer, random), progress)  # type: ignore[var-annotated]
     file.check_holds(len(shapes) * len(sets))
     expected = {name_of(name): form for name_of, _ in sets for name, form in shapes.items()}
+    for name, shape in saved["optimizer"]["shapes"].items() if optimizer else ():
+        if name.rpartition(".")[2] not in optimizer.slots:  # type: ignore[union-attr]
+            raise ValueError("its list of slots' shapes is damaged")
+        expected[f"optimizer/{name}"] = tuple(shape), network.dtype
     tensors = file.tensors(expected | ({STEPS: ((), "int64")} if optimizer else {}))
     for name_of, arrays in sets:
         arrays.update({name: tensors[name_of(name)] for name in shapes})
@@ -80,7 +90,7 @@ def _sets_of_arrays(state: TrainState, progress: FitProgress | None) -> list[tup
 
 def _optimizer(file: ModelFile, description: Description, names: Container[str]) -> OptimizerState:
     """An optimizer's state from its description, with its dicts still empty."""
-    saved = fields(description, ("kind", "slots", "skipped", "averages"))
+    saved = fields(description, ("kind", "slots", "shapes", "skipped", "averages"))
     file.check_holds(len(slots := _list("slots", saved["slots"], str)))
     [kind] = _list("optimizers", [saved["kind"]], str | None)
     averages = {} if flag("averages", saved["averages"]) else None  # type: ignore[var-annotated]

@@ -1,5 +1,6 @@
 """Settings to JSON and back. What JSON lacks is an object whose one key says what it holds."""
 
+import copy
 import dataclasses
 import math
 import re
@@ -9,23 +10,23 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from xpmlp.maths import activations, losses, schedules
+from xpmlp.maths import activations, layers, losses, schedules
 
-FORMULAS = activations.Activation, losses.Loss, schedules.Schedule
+FORMULAS = activations.Activation, losses.Loss, schedules.Schedule, layers.Layer
 
 # Files hold these names, and those of the classes' fields, so none of them may ever change.
 BUILT_IN: dict[str, type] = {
     name: type(formula)
     for table in (activations.ACTIVATIONS, losses.LOSSES, schedules.SCHEDULES)
     for name, formula in table.items()
-}
+} | layers.LAYERS
 NAMES = {kind: name for name, kind in BUILT_IN.items()}
 DTYPES = r"bool|u?int(8|16|32|64)|float(16|32|64)|str|object|(datetime|timedelta)64\[\w+\]"
 MOST_CHARACTERS = 2**24
 """In an array of text, whose every item takes the room of the longest."""
 
 Formulas: TypeAlias = Mapping[str, Any]
-"""A user's own formulas by name: each a class, or an object."""
+"""A user's own formulas by name: each a class, or an object. Decoding adds the layers it meets."""
 
 
 class Encoder:
@@ -34,6 +35,7 @@ class Encoder:
 
     def __init__(self) -> None:
         self._namesakes: dict[str, list[object]] = {}
+        self._layers: dict[int, int] = {}
 
     def record(self, values: Mapping[str, Any]) -> dict[str, Any]:
         record = {}
@@ -64,13 +66,19 @@ class Encoder:
             return {"scalar": [dtype, item]}
         if kind is np.random.RandomState:
             return {"random_state": _random_state_fields(value)}
-        if name := NAMES.get(kind):
-            return {"formula": [name, self.record(attributes(value, _constants(kind)))]}
+        if isinstance(value, layers.Layer):  # Its number shows where it comes again.
+            number = self._layers.setdefault(id(value), len(self._layers))
+            return {"layer": [number, self._formula(value)]}
         if isinstance(value, FORMULAS):
-            return {"own_formula": self._own_formula(value)}
+            return self._formula(value)
         raise TypeError(
             f"a file cannot hold {reprlib.repr(value)}. Use numbers, text, lists or dicts."
         )
+
+    def _formula(self, formula: Any) -> dict[str, Any]:
+        if name := NAMES.get(kind := type(formula)):
+            return {"formula": [name, self.record(attributes(formula, _constants(kind)))]}
+        return {"own_formula": self._own_formula(formula)}
 
     def _array(self, array: Any) -> list[Any]:
         dtype = "str" if array.dtype.kind == "U" else array.dtype.name
@@ -134,6 +142,9 @@ def decode(value: Any, formulas: Formulas) -> Any:
             return _random_state(key, position, gaussian)
         case [("formula", [str(name), dict(constants)])] if name in BUILT_IN:
             return BUILT_IN[name](**decode_record(constants, _constants(BUILT_IN[name]), formulas))
+        case [("layer", [int(number), dict(layer)])] if isinstance(formulas, dict):
+            # A copy, since one object of the user's may stand for two layers that are equal.
+            return formulas.setdefault(f"layer {number}", copy.copy(decode(layer, formulas)))
         case [("own_formula", [str(name), dict() | None as saved])]:
             return _own_formula(name, saved, formulas)
     raise ValueError(
@@ -142,7 +153,7 @@ def decode(value: Any, formulas: Formulas) -> Any:
 
 
 def _constants(kind: type) -> list[str]:
-    return [field.name for field in dataclasses.fields(kind)]
+    return [field.name for field in dataclasses.fields(kind) if field.compare]
 
 
 def _own_formula(name: str, saved: dict[str, Any] | None, formulas: Formulas) -> Any:

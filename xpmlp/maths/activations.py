@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from xpmlp.arrays import Array, Namespace
 from xpmlp.maths.contracts import fitted, lent
-from xpmlp.validation import check_field, editable
+from xpmlp.validation import check_field, count, editable
 
 
 class Activation(ABC):
@@ -289,6 +289,55 @@ class Exp(Activation):
         return dy * y
 
 
+@editable
+@dataclass(frozen=True)
+class Sin(Activation):
+    """A wave, as in SIREN (Sitzmann et al., 2020), whose rule draws the weights that feed it.
+
+    forward    y  = sin(omega z)
+    backward   dz = dy * omega cos(omega z)
+    """
+
+    omega: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_field(self, "omega", strict=True)
+
+    def init(self, rng: Any, shape: tuple[int, int]) -> Array:
+        return rng.uniform(-1, 1, shape) * math.sqrt(6 / shape[0]) / self.omega
+
+    def forward(self, z: Array, *, xp: Namespace) -> Array:
+        return xp.sin(self.omega * z)
+
+    def backward(self, dy: Array, z: Array, y: Array, *, xp: Namespace) -> Array:
+        return dy * self.omega * xp.cos(self.omega * z)
+
+
+@editable
+@dataclass(frozen=True)
+class TopK(Activation):
+    """Keeps the `k` largest of each row, and any that tie with the least of those.
+
+    forward    y  = z  where z is among them, else 0
+    backward   dz = dy where z is among them, else 0
+    """
+
+    k: int = 1
+
+    def __post_init__(self) -> None:
+        vars(self)["k"] = count("k", self.k)
+
+    def forward(self, z: Array, *, xp: Namespace) -> Array:
+        return xp.where(self._is_kept(z, xp), z, 0.0)
+
+    def backward(self, dy: Array, z: Array, y: Array, *, xp: Namespace) -> Array:
+        return xp.where(self._is_kept(z, xp), dy, 0.0)
+
+    def _is_kept(self, z: Array, xp: Namespace) -> Array:
+        # Written so that NaN is kept, and shows.
+        return ~(z < xp.sort(z, axis=1)[:, -min(self.k, z.shape[1])][:, None])
+
+
 ACTIVATIONS: dict[str, Activation] = {
     "identity": Identity(),
     "relu": ReLU(),
@@ -303,4 +352,6 @@ ACTIVATIONS: dict[str, Activation] = {
     "softplus": Softplus(),
     "mish": Mish(),
     "exp": Exp(),
+    "sin": Sin(),
+    "top_k": TopK(),
 }

@@ -11,7 +11,7 @@ from xpmlp.maths.layers.containers import Residual, Sequential
 from xpmlp.maths.layers.dense import Activate, Dense
 from xpmlp.maths.layers.dropout import Dropout
 from xpmlp.maths.layers.normalization import BatchNorm, LayerNorm
-from xpmlp.maths.layout import lay_out
+from xpmlp.maths.layout import Layout, lay_out
 from xpmlp.maths.losses import LOSSES, BinaryCrossEntropy, CrossEntropy, Loss, SquaredError
 from xpmlp.maths.network import Network
 
@@ -38,10 +38,8 @@ class Architecture:
         self.sizes = _widths(self.sizes)
         loss = None if self.loss is None else validation.formula("loss", self.loss, Loss, LOSSES)
         self.activations = _activations(self.activations, self.sizes, loss)
-        self.loss = _loss(loss, self.activations[-1])
-        self.l2 = validation.number("l2", self.l2)
+        check_objective(self, loss, self.activations[-1], len(self.activations))
         self.dropout = _dropout_rates(self.dropout, len(self.sizes) - 2)
-        self.label_smoothing = _smoothing(self.label_smoothing, self.loss)
         if self.normalization is not None:
             validation.one_of("normalization", self.normalization, NORMALIZATIONS)
         self.residual = validation.flag("residual", self.residual)
@@ -50,9 +48,6 @@ class Architecture:
                 f"residual=True finds nothing to join in sizes={self.sizes}. "
                 "Give two hidden layers in a row the same width."
             )
-        self.frozen = _layer_numbers(self.frozen, len(self.activations))
-        self.input_scale = validation.number("input_scale", self.input_scale, strict=True)
-        self.dtype = validation.dtype_name(self.dtype)
 
     @property
     def skips(self) -> list[bool]:
@@ -64,8 +59,7 @@ class Architecture:
         """Each layer but the last ends in its activation. The last one's is the network's."""
         layers = tuple(map(self._layer, range(len(self.activations))))
         layout = lay_out(layers, self.sizes[0], self.frozen)
-        objective = self.loss, self.l2, self.input_scale, self.dtype, self.label_smoothing
-        return Network(layers, layout, self.activations[-1], *objective)
+        return network_of(self, layers, layout, self.activations[-1])
 
     def _layer(self, i: int) -> Layer:
         is_hidden = i < len(self.dropout)
@@ -87,6 +81,33 @@ class DenseBeforeBatchNorm(Dense):
     untrained = ("biases",)
 
 
+def check_objective(given: Any, loss: Loss | None, output: Activation, n_layers: int) -> None:
+    """Check the arguments that every network has, which `given` holds, and leave each plain."""
+    given.loss, given.l2 = _loss(loss, output), validation.number("l2", given.l2)
+    given.label_smoothing = _smoothing(given.label_smoothing, given.loss)
+    given.frozen = _layer_numbers(given.frozen, n_layers)
+    given.input_scale = validation.number("input_scale", given.input_scale, strict=True)
+    given.dtype = validation.dtype_name(given.dtype)
+
+
+def network_of(
+    given: Any, layers: tuple[Layer, ...], layout: Layout, output: Activation
+) -> Network:
+    """The network of these layers, with the loss and the other arguments that `given` holds."""
+    if (wanted := given.loss.output_width) not in (None, layout.sizes[-1]):
+        raise ValueError(
+            f"loss={given.loss!r} needs {wanted} outputs, but the network has {layout.sizes[-1]}. "
+            "Change its last width, or the loss's settings."
+        )
+    objective = given.loss, given.l2, given.input_scale, given.dtype, given.label_smoothing
+    return Network(layers, layout, output, *objective)
+
+
+def default_output(loss: Loss | None) -> str:
+    """The name of the last activation of a network that is given none."""
+    return loss.outputs[0] if loss and loss.outputs else "identity"
+
+
 def _widths(sizes: Sequence[int]) -> list[int]:
     if not isinstance(sizes, Iterable) or len(widths := list(sizes)) < 2:
         raise ValueError(
@@ -99,8 +120,7 @@ def _widths(sizes: Sequence[int]) -> list[int]:
 def _activations(choices: Any, sizes: list[int], loss: Loss | None) -> list[Activation]:
     n_layers = len(sizes) - 1
     if choices is None:
-        last = loss.outputs[0] if loss and loss.outputs else "identity"
-        choices = ["relu"] * (n_layers - 1) + [last]
+        choices = ["relu"] * (n_layers - 1) + [default_output(loss)]
     if not isinstance(choices, list | tuple) or len(choices) != n_layers:
         example = ["relu"] * (n_layers - 1) + ["softmax"]
         raise ValueError(

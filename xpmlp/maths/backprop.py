@@ -26,6 +26,8 @@ class Forward(NamedTuple):
     passes: list[Pass]
     z: Array
     a: Array
+    penalties: list[Array]
+    """Scalars that layers have added to the loss."""
 
 
 class Backward(NamedTuple):
@@ -60,7 +62,7 @@ def backprop(
     xp, context.weights = context.xp, batch.s
     there = forward(network, parameters, scaled(network, batch.x, xp), context)
     targets = objective.targets(network, there.a, batch.y, batch.s, xp=xp)
-    loss = objective.mean_loss(network, there.z, there.a, targets, xp=xp)
+    loss = sum(there.penalties, objective.mean_loss(network, there.z, there.a, targets, xp=xp))
     dz = objective.dz(network, there.z, there.a, targets, xp=xp)
     back = backward(network, parameters, there.passes, dz, xp)
     return loss + penalize(network, parameters, back.gradients, targets.n, xp), there, back
@@ -80,9 +82,9 @@ def forward(network: Network, parameters: Arrays, x: Array, context: Context) ->
     for i, layer in enumerate(network.layers):
         if context.training:
             context.random.turn_to(i)
-        passes.append(context.forward(i, layer, x, p, need_dx=context.need_dx or i > 0))
+        passes.append(context.through(i, layer, x, p, need_dx=context.need_dx or i > 0))
         x = passes[-1].y
-    return Forward(passes, x, activate(network.output, x, xp))
+    return Forward(passes, x, activate(network.output, x, xp), context.penalties)
 
 
 def backward(

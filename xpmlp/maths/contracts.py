@@ -1,8 +1,11 @@
 """Calling a formula so that it cannot corrupt what it is given, or pass on a misshapen result."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NoReturn
 
-from xpmlp.arrays import Array, Namespace
+import numpy as np
+
+from xpmlp.arrays import Array, Arrays, Namespace
 from xpmlp.validation import FormulaError
 
 
@@ -11,8 +14,12 @@ def lent(formula: object, xp: Namespace, *arguments: Any) -> Any:
 
     In compiled code a copy costs nothing.
     """
-    is_ours = type(formula).__module__.startswith("xpmlp.")
-    return arguments if is_ours else _copied(arguments, xp)
+    return arguments if is_ours(formula) else _copied(arguments, xp)
+
+
+def is_ours(formula: object) -> bool:
+    """Whether a formula's class is xpmlp's own, and so needs no watching."""
+    return type(formula).__module__.startswith("xpmlp.")
 
 
 def _copied(value: Any, xp: Namespace) -> Any:
@@ -43,7 +50,71 @@ def floating(formula: object, what: str, result: Array, dtype: Any, xp: Namespac
     return xp.astype(result, dtype)
 
 
-def refuse(formula: object, fault: str) -> None:
+def loss_terms(loss: object, terms: Any, a: Array, xp: Namespace, *, by_output: bool) -> Array:
+    """What a loss's `forward` gave, as a matrix with a row for each of `a`'s."""
+    if by_output:
+        return fitted(loss, "forward, with a weight for each output, gave terms", terms, a, xp)
+    if not _is_array(terms) or terms.ndim > 2 or extents(terms)[:1] != extents(a)[:1]:
+        found = getattr(terms, "shape", None)
+        refuse(loss, f"forward gave terms of shape {found}. Return one a row, or one an output")
+    terms = terms[:, None] if terms.ndim == 1 else terms
+    return floating(loss, "forward gave terms", terms, a.dtype, xp)
+
+
+def starting_arrays(layer: Any, arrays: Any) -> dict[str, Array]:
+    """What a layer's `init` gave, as NumPy arrays of float64."""
+    if not isinstance(arrays, Mapping) or not all(str(name).isidentifier() for name in arrays):
+        refuse(layer, 'init gave no dict of arrays. Return one by plain names, as in {"w": ...}')
+    arrays = {name: np.asarray(array, np.float64) for name, array in arrays.items()}
+    for name, array in arrays.items():
+        if array.ndim > 2 or not array.size:
+            refuse(layer, f"init gave {name!r} the shape {array.shape}. Make it a vector or matrix")
+    if strays := set(layer.untrained) - (arrays.keys() - {"weights", "biases"}):
+        refuse(
+            layer, f"untrained has {min(strays)!r}. List init's arrays, but not weights or biases"
+        )
+    return arrays  # type: ignore[no-any-return]
+
+
+def output(layer: object, result: Any, x: Array, width: int | None, xp: Namespace) -> Any:
+    """What a layer's `forward` gave: y in the dtype of `x`, and what it saved."""
+    if is_ours(layer):
+        return result
+    y, saved = _pair(layer, "forward", result, "y, and what backward needs")
+    found = extents(y) if _is_array(y) else ()
+    if len(found) != 2 or found != (extents(x)[0], width or found[1]) or not found[1]:
+        wanted = f"a matrix with {f'{width} columns and ' * bool(width)}a row for each of x's"
+        refuse(layer, f"forward gave y of shape {getattr(y, 'shape', None)}. Return {wanted}")
+    return floating(layer, "forward gave y", y, x.dtype, xp), saved
+
+
+def kept(layer: Any, name: str, value: Array, p: Arrays, xp: Namespace) -> Array:
+    """The new value that a layer's `forward` has for one of its untrained arrays."""
+    if name not in layer.untrained:
+        refuse(layer, f"forward keeps {name!r}. Return it from init, and list it in untrained")
+    return fitted(layer, f"forward keeps {name!r}", value, p[name], xp)
+
+
+def gradients(layer: Any, result: Any, x: Array, p: Arrays, xp: Namespace, *, need_dx: bool) -> Any:
+    """What a layer's `backward` gave: dx, and a gradient like each of its trained arrays."""
+    dx, dp = _pair(layer, "backward", result, "dx, and a dict of gradients")
+    if is_ours(layer):
+        return dx if need_dx else None, dp
+    trained = [name for name in p if name not in layer.untrained]
+    if not isinstance(dp, Mapping) or not set(trained) <= dp.keys() <= p.keys():
+        found = [*dp] if isinstance(dp, Mapping) else f"a {type(dp).__name__}"
+        refuse(layer, f"backward gave gradients for {found}. Return a dict with {trained}")
+    dp = {k: fitted(layer, f"backward gave the gradient {k!r}", dp[k], p[k], xp) for k in dp}
+    return fitted(layer, "backward gave dx", dx, x, xp) if need_dx else None, dp
+
+
+def _pair(layer: object, method: str, result: Any, wanted: str) -> tuple[Any, Any]:
+    if not isinstance(result, tuple) or len(result) != 2:
+        refuse(layer, f"{method} gave no pair. Return {wanted}")
+    return result
+
+
+def refuse(formula: object, fault: str) -> NoReturn:
     """Raise `FormulaError` for a `fault` that begins with the name of a formula's method."""
     raise FormulaError(f"{type(formula).__name__}.{fault}.")
 

@@ -1,7 +1,6 @@
 """Laying a list of layers out as a network: the width of each, and a name for every array."""
 
 import math
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -9,9 +8,11 @@ import numpy as np
 
 from xpmlp.arrays import Array, Arrays
 from xpmlp.maths.activations import Activation
-from xpmlp.maths.layers.base import Layer, Parameter, Place, Shapes
-from xpmlp.maths.layers.containers import Sequential
-from xpmlp.maths.layers.dense import Activate, Dense
+from xpmlp.maths.layers import Activate, Columns, Dense, Embedding, Layer, Parallel, Parameter
+from xpmlp.maths.layers.base import Place
+from xpmlp.maths.layers.containers import Container
+
+GROUPS = "weights", "biases", "others"
 
 
 class Layout(NamedTuple):
@@ -33,6 +34,8 @@ class Layout(NamedTuple):
     """The names of the `parameters` that would train, if their layers were not frozen."""
     size: int
     """How many numbers the parameters hold."""
+    ids: tuple[tuple[int, int, int], ...]
+    """For each embedding that reads inputs as they come: their start and stop, and its rows."""
 
     def is_constant(self) -> None:
         """Marks the class for the compiler, which may then compare layouts whole."""
@@ -45,43 +48,85 @@ class Layout(NamedTuple):
 
 def lay_out(layers: Sequence[Layer], n_inputs: int, frozen: Collection[int] = ()) -> Layout:
     """The layout of `layers`, one after another. Those whose numbers are `frozen` do not train."""
-    counts: Counter[str] = Counter()
-    groups: dict[str, list[Parameter]] = {"weights": [], "biases": [], "others": []}
-    untrained, held, places, sizes = [], [], [], [n_inputs]
-
-    def place_of(layer: Layer, n_inputs: int, is_frozen: bool) -> tuple[Place, int]:
-        inner, names = [], []
-
-        def add(part: Layer, n_inputs: int) -> int:
-            place, n_outputs = place_of(part, n_inputs, is_frozen)
-            inner.append(place)
-            return n_outputs
-
-        shapes: Shapes = {}
-        if isinstance(layer, Sequential):
-            n_outputs = layer.wire(n_inputs, add)
-        else:
-            shapes, n_outputs = layer.outline(n_inputs)
-        for own, shape in shapes.items():
-            name, is_still = f"{own}[{counts[own]}]", is_frozen or own in layer.untrained
-            parameter = Parameter(name, shape, 1.0, float(len(shape) == 2), is_still)
-            group = own if own in ("weights", "biases") else "others"
-            groups[group].append(layer.treat(own, parameter))
-            untrained.extend([name] if own in layer.untrained and group == "others" else [])
-            held.extend([name] if is_frozen and own not in layer.untrained else [])
-            names.append((own, name))
-            counts[own] += 1
-        return Place(tuple(names), tuple(inner), n_inputs, is_frozen), n_outputs
-
+    names, places, sizes = _Names(), [], [n_inputs]
     for i, layer in enumerate(layers):
-        place, n_outputs = place_of(layer, sizes[-1], i in frozen)
-        places.append(place)
-        sizes.append(n_outputs)
-    parameters = tuple(p for group in groups.values() for p in group)
-    weights, biases, others = (tuple(p.name for p in group) for group in groups.values())
-    size, root = sum(math.prod(p.shape) for p in parameters), Place((), tuple(places), n_inputs)
-    still = tuple(untrained), tuple(held)
-    return Layout(root, tuple(sizes), parameters, weights, biases, others, *still, size)
+        places.append(names.place(layer, sizes[-1], is_frozen=i in frozen))
+        sizes.append(places[-1].n_outputs)
+    groups = [[name for name in names.parameters if names.groups[name] == x] for x in GROUPS]
+    still = set().union(*(place.all_names() for place in places if place.frozen))
+    parameters = [names.parameters[name] for group in groups for name in group]
+    untrained = tuple(name for name in groups[2] if names.parameters[name].frozen)
+    held = tuple(p.name for p in parameters if p.name in still and not p.frozen)
+    parameters = [p._replace(frozen=True) if p.name in still else p for p in parameters]
+    root, size = Place((), tuple(places), n_inputs), sum(math.prod(p.shape) for p in parameters)
+    weights, biases, others = map(tuple, groups)
+    kinds = weights, biases, others, untrained, held
+    return Layout(
+        root, tuple(sizes), tuple(parameters), *kinds, size, tuple(_ids(layers, n_inputs))
+    )
+
+
+class _Names:
+    """Gives each layer's arrays their names in a network, the first time that the layer is met."""
+
+    def __init__(self) -> None:
+        self.parameters: dict[str, Parameter] = {}
+        self.groups: dict[str, str] = {}
+        self._counts: dict[str, int] = {}
+        self._known: dict[int, dict[str, str]] = {}
+
+    def place(self, layer: Layer, n_inputs: int, *, is_frozen: bool) -> Place:
+        if isinstance(layer, Container):
+            inner: list[Place] = []
+
+            def add(part: Layer, n_inputs: int) -> int:
+                inner.append(self.place(part, n_inputs, is_frozen=is_frozen))
+                return inner[-1].n_outputs
+
+            n_outputs = layer.wire(n_inputs, add)
+            return Place((), tuple(inner), n_inputs, n_outputs, is_frozen)
+        shapes, n_outputs = layer.outline(n_inputs)
+        names = self._known.get(id(layer)) or self._borrowed(layer)
+        for own, shape in shapes.items():
+            if own not in names:
+                names[own] = self._add(layer, own, shape)
+            elif (old := self.parameters[names[own]].shape) != shape:
+                raise ValueError(
+                    f"{layer!r} shares {names[own]}, of shape {old}, but with {n_inputs} inputs it "
+                    f"needs {shape}. Change the widths, or make a new layer for each place."
+                )
+        self._known[id(layer)] = names
+        return Place(tuple(names.items()), (), n_inputs, n_outputs, is_frozen)
+
+    def _add(self, layer: Layer, own: str, shape: tuple[int, ...]) -> str:
+        self._counts[own] = (number := self._counts.get(own, 0)) + 1
+        name, decay = f"{own}[{number}]", float(len(shape) == 2)
+        parameter = Parameter(name, shape, 1.0, decay, own in layer.untrained)
+        self.parameters[name] = layer.treat(own, parameter)
+        self.groups[name] = own if own in GROUPS else "others"
+        return name
+
+    def _borrowed(self, layer: Layer) -> dict[str, str]:
+        if not isinstance(layer, Dense) or layer.tied is None:
+            return {}
+        theirs = self._known.get(id(layer.tied), {})
+        if not (name := theirs.get("weights") or theirs.get("table")):
+            raise ValueError(f"{layer!r} is tied to no earlier Dense or Embedding of its network.")
+        return {"weights": name}
+
+
+def _ids(layers: Sequence[Layer], n_inputs: int, first: int = 0) -> Iterator[tuple[int, int, int]]:
+    """`Layout.ids` for layers in a row, the first of which gets the columns from `first` on."""
+    for layer in layers:
+        if isinstance(layer, Columns):
+            first, n_inputs = first + layer.start, layer.stop - layer.start
+            continue
+        if isinstance(layer, Embedding):
+            yield first, first + n_inputs, layer.n_ids
+        elif isinstance(layer, Container):
+            rows = [[x] for x in layer.layers] if isinstance(layer, Parallel) else [layer.layers]
+            yield from (found for row in rows for found in _ids(row, n_inputs, first))
+        return
 
 
 def leaves(layers: Sequence[Layer], place: Place) -> Iterator[tuple[Layer, Place]]:
@@ -98,12 +143,15 @@ def starting_values(
     rng: "np.random.Generator",
 ) -> Iterator[tuple[str, Array]]:
     """Each array of a network by name. A dense layer draws by `init`, or as its activation asks."""
-    found = [*leaves(layers, layout.root), (Activate(output), Place())]
+    found, drawn = [*leaves(layers, layout.root), (Activate(output), Place())], set[str]()
     for i, (layer, place) in enumerate(found):
+        if not (wanted := [(own, name) for own, name in place.names if name not in drawn]):
+            continue
         if type(layer).init is Dense.init:
             following = next(x for x, _ in found[i + 1 :] if isinstance(x, Activate | Dense))
             asked = getattr(following, "activation", Activation).init
             arrays = layer.init(place.n_inputs, rng, asked if init is None else init)  # type: ignore[call-arg]
         else:
             arrays = layer.init(place.n_inputs, rng)
-        yield from ((name, arrays[own]) for own, name in place.names)
+        drawn.update(name for _, name in wanted)
+        yield from ((name, arrays[own]) for own, name in wanted)

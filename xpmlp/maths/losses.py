@@ -2,12 +2,13 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from xpmlp.arrays import Array, Namespace
 from xpmlp.maths.activations import log_softmax, softplus
-from xpmlp.validation import check_field, editable
+from xpmlp.validation import check_field, count, editable, number
 
 TINY = 1e-30
 """Stands in for an output that has rounded to zero, in a divisor or a logarithm."""
@@ -16,7 +17,8 @@ TINY = 1e-30
 class Loss(ABC):
     """One term per output. A row's loss is the sum of its terms; a batch's is the mean of those.
 
-    `z` (the last layer's input to its activation), `a` and `y` all have shape (rows, outputs).
+    `z` (the last layer's input to its activation), `a` and `y` all have shape (rows, outputs). A
+    loss whose terms mix the outputs may give fewer of them, such as one a row.
     """
 
     outputs: ClassVar[tuple[str, ...]] = ()
@@ -28,6 +30,14 @@ class Loss(ABC):
     targets: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
     """The lowest and highest valid `y`."""
 
+    target_width: int | None = None
+    """The number of columns of `y`, if that is not the number of outputs."""
+
+    @property
+    def output_width(self) -> int | None:
+        """The number of outputs that the loss needs, unless any will do."""
+        return None
+
     def __init_subclass__(cls, **options: Any) -> None:
         """A link is a fact about one formula. Inherited by another, it would bypass `backward`."""
         super().__init_subclass__(**options)
@@ -37,11 +47,11 @@ class Loss(ABC):
 
     @abstractmethod
     def forward(self, z: Array, a: Array, y: Array, *, xp: Namespace) -> Array:
-        """The terms."""
+        """The loss's terms for each row."""
 
     @abstractmethod
     def backward(self, a: Array, y: Array, *, xp: Namespace) -> Array:
-        """The derivative of each term with respect to its `a`."""
+        """The derivative of each row's sum of terms for `a`, with the shape of `a`."""
 
 
 @dataclass(frozen=True)
@@ -157,6 +167,64 @@ class Quantile(Loss):
 
 
 @dataclass(frozen=True)
+class Quantiles(Loss):
+    """The pinball loss for several quantiles `qs` of one target, with an output for each.
+
+    forward    (a - y) (1 - q) where a > y, else (y - a) q
+    backward   1 - q where a > y, else -q
+    """
+
+    qs: Sequence[float] = (0.1, 0.5, 0.9)
+    target_width = 1
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.qs, Iterable) or not (qs := tuple(self.qs)):
+            raise ValueError(f"qs={self.qs!r} is not valid. Pass a list, as in [0.1, 0.5, 0.9].")
+        vars(self)["qs"] = tuple(number("qs", q, 0, 1, strict=True) for q in qs)
+
+    @property
+    def output_width(self) -> int:
+        return len(self.qs)
+
+    def forward(self, z: Array, a: Array, y: Array, *, xp: Namespace) -> Array:
+        return (a - y) * self.backward(a, y, xp=xp)
+
+    def backward(self, a: Array, y: Array, *, xp: Namespace) -> Array:
+        qs = xp.asarray([float(q) for q in self.qs], dtype=a.dtype, device=a.device)
+        return xp.astype(a > y, a.dtype) - qs
+
+
+@dataclass(frozen=True)
+class Gaussian(Loss):
+    """Minus the log likelihood of a normal distribution, for each of `target_width` targets.
+
+    The first half of the outputs are the means m, and the second the log deviations s.
+
+    forward    r² / 2 + s + log(2π) / 2,   where r = (y - m) exp(-s)
+    backward   [-r exp(-s), 1 - r²]
+    """
+
+    target_width: int = 1
+
+    def __post_init__(self) -> None:
+        vars(self)["target_width"] = count("target_width", self.target_width)
+
+    @property
+    def output_width(self) -> int:
+        return 2 * self.target_width
+
+    def forward(self, z: Array, a: Array, y: Array, *, xp: Namespace) -> Array:
+        m, s = a[:, : self.target_width], a[:, self.target_width :]
+        r = (y - m) * xp.exp(-s)
+        return 0.5 * r * r + s + 0.5 * math.log(2 * math.pi)
+
+    def backward(self, a: Array, y: Array, *, xp: Namespace) -> Array:
+        m, s = a[:, : self.target_width], a[:, self.target_width :]
+        r = (y - m) * xp.exp(-s)
+        return xp.concat([-r * xp.exp(-s), 1 - r * r], axis=1)
+
+
+@dataclass(frozen=True)
 class Poisson(Loss):
     """For counts `y` at the rate `a`: half the Poisson deviance, which is 0 where a = y.
 
@@ -182,5 +250,7 @@ LOSSES: dict[str, Loss] = {
     "absolute_error": AbsoluteError(),
     "huber": Huber(),
     "quantile": Quantile(),
+    "quantiles": Quantiles(),
+    "gaussian": Gaussian(),
     "poisson": Poisson(),
 }

@@ -4,13 +4,13 @@ from typing import Any, NamedTuple
 
 from xpmlp.arrays import Array, Namespace
 from xpmlp.maths.activations import ACTIVATIONS, Softmax, back_through_activation
-from xpmlp.maths.contracts import fitted, floating, lent
+from xpmlp.maths.contracts import fitted, lent, loss_terms
 from xpmlp.maths.losses import BinaryCrossEntropy, CrossEntropy
 from xpmlp.maths.network import Network
 
 
 class Rows(NamedTuple):
-    """A batch: its inputs, its targets, and its sample weights, of shape (rows, 1)."""
+    """A batch: its inputs, its targets, and its sample weights: one a row, or one an output."""
 
     x: Array
     y: Array = None
@@ -18,7 +18,7 @@ class Rows(NamedTuple):
 
 
 class Targets(NamedTuple):
-    """What a batch is scored against: targets as wide as the outputs, and sample weights."""
+    """What a batch is scored against: its targets, in the outputs' dtype, and sample weights."""
 
     y: Array
     s: Array | None
@@ -32,7 +32,7 @@ class Targets(NamedTuple):
 
 def targets(network: Network, a: Array, y: Array, s: Array | None, *, xp: Namespace) -> Targets:
     """The `Targets` for outputs `a`, with labels spread out and smoothed."""
-    y = _spread_labels(y, a, xp)
+    y = xp.astype(y, a.dtype) if network.loss.target_width else _spread_labels(y, a, xp)
     if network.label_smoothing:
         classes = network.n_outputs if isinstance(network.output, Softmax) else 2
         y = y * (1 - network.label_smoothing) + network.label_smoothing / classes
@@ -45,8 +45,10 @@ def targets(network: Network, a: Array, y: Array, s: Array | None, *, xp: Namesp
 def mean_loss(network: Network, z: Array, a: Array, targets: Targets, *, xp: Namespace) -> Array:
     """sum(s * loss(a, y)) / n, which is the objective without its penalty."""
     terms = network.loss.forward(*lent(network.loss, xp, z, a, targets.y), xp=xp)
-    terms = floating(network.loss, "forward gave terms", terms, a.dtype, xp)
-    return xp.sum(targets.share(xp.sum(terms, axis=1, keepdims=True)))
+    by_output = targets.s is not None and targets.s.shape[1] > 1
+    terms = loss_terms(network.loss, terms, a, xp, by_output=by_output)
+    terms = xp.sum(terms * targets.s if by_output else terms, axis=1, keepdims=True)
+    return xp.sum(terms / targets.n if by_output else targets.share(terms))
 
 
 def da(network: Network, a: Array, targets: Targets, *, xp: Namespace) -> Array:
@@ -70,15 +72,15 @@ def accuracy(network: Network, z: Array, y: Array, s: Array | None, *, xp: Names
     """The weighted share of labels that are right. A tie with a wrong class is wrong."""
     if isinstance(network.loss, BinaryCrossEntropy):
         right = xp.astype((z > 0) == (xp.astype(y, z.dtype) > 0.5), z.dtype)
-        right = xp.mean(right, axis=1, keepdims=True)
-    else:
-        wanted = _spread_labels(y, z, xp)
-        if y.shape[1] > 1:  # Soft targets: the likeliest class.
-            wanted = xp.astype(wanted == xp.max(wanted, axis=1, keepdims=True), z.dtype)
-        # The softmax has this difference already.
-        largest = z - xp.max(z, axis=1, keepdims=True) >= 0
-        rivals = xp.sum(xp.where(largest, 1 - wanted, 0.0), axis=1, keepdims=True)
-        right = xp.astype(rivals == 0, z.dtype)
+        right = xp.mean(right if s is None else right * s, axis=1, keepdims=True)
+        return xp.sum(right / z.shape[0])
+    wanted = _spread_labels(y, z, xp)
+    if y.shape[1] > 1:  # Soft targets: the likeliest class.
+        wanted = xp.astype(wanted == xp.max(wanted, axis=1, keepdims=True), z.dtype)
+    # The softmax has this difference already.
+    largest = z - xp.max(z, axis=1, keepdims=True) >= 0
+    rivals = xp.sum(xp.where(largest, 1 - wanted, 0.0), axis=1, keepdims=True)
+    right = xp.astype(rivals == 0, z.dtype)
     return xp.sum((right if s is None else right * s) / z.shape[0])
 
 

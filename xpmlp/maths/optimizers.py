@@ -35,8 +35,12 @@ class Optimizer(ABC):
 
     @property
     def slots(self) -> tuple[str, ...]:
-        """The arrays it keeps for each parameter. They have its shape and start at zero."""
+        """The names of the arrays that the optimizer keeps for each parameter. They start at 0."""
         return ()
+
+    def slot_shape(self, slot: str, parameter: Parameter) -> tuple[int, ...]:
+        """The shape of one of a parameter's slots: by default the parameter's, and at most 2-D."""
+        return parameter.shape
 
     @abstractmethod
     def update(
@@ -182,6 +186,52 @@ class RMSprop(_BuiltIn):
         v = self.rho * slots["v"] + (1 - self.rho) * dw * dw
         w = _decayed(w, rate, self.weight_decay * parameter.decay)
         return w - rate * dw / (xp.sqrt(v) + self.eps), {"v": v}
+
+
+@editable
+@dataclass(frozen=True)
+class Muon(AdamW):
+    """Momentum made orthogonal (Jordan et al., 2024) for dense weights, and AdamW for the rest.
+
+    m ← momentum * m + dw
+    w ← w (1 - rate * weight_decay) - rate * 0.2 sqrt(max(w.shape)) * orthogonal(dw + momentum * m)
+
+    That factor gives a step about as large as AdamW's (Liu et al., 2025), so one rate serves both.
+    """
+
+    momentum: float = 0.95
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_field(self, "momentum", 0, 1)
+
+    def slot_shape(self, slot: str, parameter: Parameter) -> tuple[int, ...]:
+        return (1,) if slot == "v" and _is_dense_matrix(parameter) else parameter.shape
+
+    def update(
+        self, w: Array, dw: Array, slots: Arrays, t: Array, parameter: Parameter, *, xp: Namespace
+    ) -> tuple[Array, Arrays]:
+        if not _is_dense_matrix(parameter):
+            return super().update(w, dw, slots, t, parameter, xp=xp)
+        rate, m = self.learning_rate * parameter.rate, self.momentum * slots["m"] + dw
+        step = 0.2 * math.sqrt(max(w.shape)) * orthogonal(dw + self.momentum * m, xp)
+        w = _decayed(w, rate, self.weight_decay * parameter.decay)
+        return w - rate * step, {"m": m, "v": slots["v"]}
+
+
+def orthogonal(x: Array, xp: Namespace) -> Array:
+    """`x` with its singular values brought near 1, by five Newton-Schulz iterations."""
+    x, is_tall = x / (xp.sqrt(xp.sum(x * x)) + 1e-7), x.shape[0] > x.shape[1]
+    for _ in range(5):
+        gram = x.T @ x if is_tall else x @ x.T  # The smaller of the two.
+        factor = -4.775 * gram + 2.0315 * (gram @ gram)
+        x = 3.4445 * x + (x @ factor if is_tall else factor @ x)
+    return x
+
+
+def _is_dense_matrix(parameter: Parameter) -> bool:
+    shape = parameter.shape
+    return parameter.name.startswith("weights[") and len(shape) == 2 and min(shape) > 1
 
 
 def _decayed(w: Array, rate: Array, decay: float) -> Array:

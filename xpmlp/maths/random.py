@@ -4,8 +4,9 @@ Any number can be computed alone, from integers, so no backend keeps a generator
 and they all agree.
 """
 
+import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xpmlp.arrays import Array, Namespace
 
@@ -33,6 +34,17 @@ class Random:
     positions: Array
     number: int = 0
     """Tells its next draw from every other of the step."""
+    dtype: str = "float32"
+
+    def uniform(self, shape: tuple[Any, ...]) -> Array:
+        """Numbers strictly between 0 and 1, in steps of 2⁻²³, for a shape (rows, width)."""
+        xp, dtype = self.xp, getattr(self.xp, self.dtype)
+        return (xp.astype(xp.astype(self.words(shape[1]) >> 9, xp.int32), dtype) + 0.5) * 2.0**-23
+
+    def normal(self, shape: tuple[Any, ...]) -> Array:
+        """Standard normal numbers, by Box and Muller's transform, for a shape (rows, width)."""
+        radius = self.xp.sqrt(-2 * self.xp.log(self.uniform(shape)))
+        return radius * self.xp.cos(2 * math.pi * self.uniform(shape))
 
     def turn_to(self, layer: int) -> None:
         """Draw next for the network's layer with this number, whatever the others have drawn."""

@@ -14,12 +14,13 @@ from xpmlp.data import checks
 from xpmlp.engines import Launcher, check_launcher, trees
 from xpmlp.engines.step import FEW_ROWS, CompiledStep
 from xpmlp.interrupts import interrupts_held
-from xpmlp.maths.architecture import Architecture
+from xpmlp.maths.layers import Embedding
+from xpmlp.maths.layout import leaves
 from xpmlp.maths.network import Network
-from xpmlp.model.parameters import Parameters
 from xpmlp.sparse import Sparse
 from xpmlp.training.limits import rows_per_step
 from xpmlp.training.loop import Hook, train
+from xpmlp.training.parameters import Parameters
 from xpmlp.training.state import DivergenceError, TrainState
 from xpmlp.training.steps import Predict
 from xpmlp.training.trainer import Trainer
@@ -42,12 +43,14 @@ class Model:
     engine: str
     precision: str | None
     n_threads: int | None
-    _architecture: Architecture
+    _architecture: Any
     _network: Network
     _held: TrainState
     _steps: dict[type, CompiledStep]
     _trainer: Trainer | None = None
     """While a fit runs, this has a newer state than the one held."""
+    _stays_on_host = False
+    """Whether the state that it holds is NumPy's, wherever it computes."""
     _names: ClassVar[tuple[str, ...]] = "weights", "biases", "norms", "x"
     """The user's names for the holders of the parameters, and for the input."""
 
@@ -69,6 +72,8 @@ class Model:
         vars(self).update(_held=self._holding(state), _trainer=None)
 
     def _holding(self, state: TrainState) -> TrainState:
+        if self._stays_on_host and type(next(iter(state.parameters.values()))) is not np.ndarray:
+            state = trees.map_arrays(to_numpy, state)
         parameters = Parameters(
             self._network.layout, *self._network.layout.by_kind(state.parameters)
         )
@@ -104,7 +109,7 @@ class Model:
 
         def check_everything() -> None:
             if not isinstance(rows, Sparse):
-                checks.check_finite(self._names[3], rows, network.dtype, backend)
+                checks.check_inputs(network, self._names[3], rows, backend)
             held.checked(network.dtype, backend, self._names)
             self._refuse_overflow()
 
@@ -121,7 +126,14 @@ class Model:
         raise ValueError(
             f"{self._names[3]} is finite, but makes the network overflow {self._network.dtype} or "
             "give NaN. Drop or clip its extreme values, and scale it as the training data was."
+            + self._doubt_about_ids()
         )
+
+    def _doubt_about_ids(self) -> str:
+        """Ids that a network computes for an embedding are checked in its kernels, and give NaN."""
+        network = self._network
+        n = sum(isinstance(x, Embedding) for x, _ in leaves(network.layers, network.layout.root))
+        return " Or else an id for an Embedding is out of range." * (n > len(network.layout.ids))
 
     def _train(self, trainer: Trainer, epochs: int, hooks: Sequence[Hook]) -> None:
         """Run the loop. Unless it diverges, the model then has what it learnt, however it ends."""
@@ -131,6 +143,8 @@ class Model:
             self._finish(trainer)
         except DivergenceError as error:
             vars(self)["_trainer"], error.history = None, trainer.history
+            if doubt := self._doubt_about_ids():
+                error.add_note(doubt.strip())
             raise
         except BaseException:  # Ctrl-C, a callback's own error, or a full disk.
             with interrupts_held():  # A second Ctrl-C would throw the training away.

@@ -35,7 +35,7 @@ def write(
 
 def read(net: Any, file: model_file.ModelFile, formulas: values.Formulas) -> Any:
     """Fill in an empty `MLP` from a file, and return it."""
-    net._build(architecture.read(file, formulas))
+    net._build(architecture.read_either(file, formulas))
     net.backend, net.n_threads = "numpy", None
     net.engine, net.precision = file.description["engine"], file.description["precision"]
     net._launcher(None)

@@ -1,6 +1,7 @@
 """From the arguments of `MLP.fit` to a trainer and its hooks."""
 
 import copy
+import sys
 from dataclasses import replace
 from typing import Any
 
@@ -12,9 +13,13 @@ from xpmlp.data.sources import ArraySource, Source, WindowSource
 from xpmlp.engines import Launcher, trees
 from xpmlp.engines.step import CompiledStep
 from xpmlp.io.atomic import check_destination
+from xpmlp.maths.layers import BatchNorm
+from xpmlp.maths.layout import leaves
+from xpmlp.maths.network import Network
 from xpmlp.maths.optimizers import Adam, check_optimizer
 from xpmlp.maths.schedules import check_schedule
 from xpmlp.model import files
+from xpmlp.model.placing import launcher_for
 from xpmlp.training import hooks
 from xpmlp.training.history import FitProgress, History, Patience
 from xpmlp.training.loop import Hook, every
@@ -39,17 +44,24 @@ def fit(net: Any, given: Any) -> History:
     except DivergenceError:
         net._architecture, net._network, net._held, net._progress = before
         raise
+    finally:
+        vars(net).pop("_stays_on_host", None)
 
 
 def _fit(net: Any, given: Any, ranks: Ranks) -> History:
     network, launcher = net._network, net._launcher(given.x)
     _check_settings(given)
+    train = Train(network, given.optimizer, given.schedule, True, given.diagnostics)
     if ranks.size > 1:
         alike = {name: getattr(given, name) for name in ALIKE_ON_ALL_RANKS}
         validated = given.validation_data is not None
         ranks.check_alike(**vars(net._architecture), validation_data=validated, **alike)
         threads = ranks.threads()  # Every rank must ask.
         launcher = replace(launcher, n_threads=launcher.n_threads or threads)
+    else:
+        size = given.batch_size or sys.maxsize
+        chosen = launcher_for(net.backend, launcher, train, given.x, size, given.epochs)
+        net._stays_on_host, launcher = chosen is not launcher, chosen
     if ranks.rank:
         given.progress, given.checkpoint = False, None
 
@@ -62,7 +74,7 @@ def _fit(net: Any, given: Any, ranks: Ranks) -> History:
         arguments = {name: described(getattr(given, name)) for name in SAME_ON_RESUMING}
         arguments |= {"the data": fingerprint(data), "validation_data": fingerprint(held_out)}
     progress = _progress(net, given, arguments, ranks, backend)
-    step = net._compiled(Train(network, given.optimizer, given.schedule, True, given.diagnostics))
+    step = net._compiled(train)
     between_epochs = _hooks(net, given, held_out, launcher, ranks)
 
     state = ranks.first_tree(net._checked_state(backend), backend)
@@ -77,6 +89,7 @@ def _fit(net: Any, given: Any, ranks: Ranks) -> History:
 
 def _check_settings(given: Any) -> None:
     """Check the arguments that are not data, and leave each in its plainest form."""
+    given.batch_size = None if given.batch_size is None else count("batch_size", given.batch_size)
     given.epochs = count("epochs", given.epochs, 0)
     given.optimizer = check_optimizer(Adam() if given.optimizer is None else given.optimizer)
     given.schedule = check_schedule(given.schedule)
@@ -92,8 +105,8 @@ def _check_settings(given: Any) -> None:
 
 def _source(net: Any, data: Data, given: Any, n_ranks: int) -> Source:
     n_rows = sum(data.counts) if isinstance(data, Feed) else rows_in(data)
-    size = count("batch_size", n_rows if given.batch_size is None else given.batch_size)
-    if net._architecture.normalization == "batch" and min(size, n_rows or size) <= n_ranks:
+    size = given.batch_size or n_rows
+    if min(size, n_rows or size) <= n_ranks and _has_batch_norm(net._network):
         found = f"batch_size={given.batch_size}" + f", {n_rows} rows" * bool(n_rows)
         raise ValueError(
             f"Batch normalisation learns nothing from batches of one row ({found}"
@@ -101,6 +114,10 @@ def _source(net: Any, data: Data, given: Any, n_ranks: int) -> Source:
             'Use larger ones, or normalization="layer".'
         )
     return (WindowSource if isinstance(data, Feed) else ArraySource)(data, size, given.shuffle)  # type: ignore[arg-type]
+
+
+def _has_batch_norm(network: Network) -> bool:
+    return any(isinstance(x, BatchNorm) for x, _ in leaves(network.layers, network.layout.root))
 
 
 def _progress(
@@ -135,6 +152,9 @@ def _hooks(
         trainer.record()
         files.write(given.checkpoint, net, trainer.state(), trainer.progress)
 
+    def take_snapshot(trainer: Trainer) -> None:
+        trainer.history.snapshots[trainer.epochs] = dict(net._holding(trainer.state()).parameters)
+
     def call_back(trainer: Trainer) -> None:
         net._call_back(trainer, given.callbacks, trainer.history)
 
@@ -147,7 +167,7 @@ def _hooks(
     if any(ranks.gather(bool(given.callbacks))):
         chosen.append(Hook(call_back))
     if given.snapshots is not None:
-        chosen.append(every(count("snapshots", given.snapshots), hooks.take_snapshot))
+        chosen.append(every(count("snapshots", given.snapshots), take_snapshot))
     if given.checkpoint is not None:
         given.checkpoint = check_destination(given.checkpoint)
         chosen.append(every(count("checkpoint_every", given.checkpoint_every), save))

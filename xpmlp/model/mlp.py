@@ -1,7 +1,7 @@
 """`MLP`. Its methods are thin: the files beside this one do the longer work."""
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any, Self
@@ -21,6 +21,8 @@ from xpmlp.io.values import Formulas
 from xpmlp.maths.activations import Activation, Identity, Sigmoid
 from xpmlp.maths.architecture import Architecture
 from xpmlp.maths.initializers import Initializer
+from xpmlp.maths.layer_list import LayerList
+from xpmlp.maths.layers import Layer
 from xpmlp.maths.layout import starting_values
 from xpmlp.maths.losses import LOSSES, Loss
 from xpmlp.maths.optimizers import Optimizer
@@ -28,8 +30,10 @@ from xpmlp.maths.schedules import Schedule
 from xpmlp.maths.summary import name_of, table
 from xpmlp.model import files, fitting, inspection, own_loop
 from xpmlp.model.base import Model, holder_of
+from xpmlp.model.optimizer_state import NamedState, from_names
 from xpmlp.training.history import FitProgress, History
 from xpmlp.training.limits import check_model_fits
+from xpmlp.training.parameters import Parameters
 from xpmlp.training.passes import Cache, Step
 from xpmlp.training.state import RandomState, TrainState
 
@@ -40,8 +44,11 @@ def _fixed(name: str) -> Any:
     """A read-only property for an argument of `MLP`. Assigning it would silently do nothing."""
 
     def read(net: "MLP") -> Any:
-        value = getattr(net._architecture, name)
-        return list(value) if isinstance(value, list) else value
+        source = net._network.layout if name == "sizes" else net._architecture
+        if not hasattr(source, name):
+            raise AttributeError(f"A model made by from_layers has no {name}. Read its layers.")
+        value = getattr(source, name)
+        return list(value) if isinstance(value, list | tuple) else value
 
     def refuse(net: "MLP", value: object) -> None:
         raise AttributeError(
@@ -79,7 +86,7 @@ class MLP(Model):
         n_threads: The most threads for the compiled CPU engine. Results do not depend on it.
 
     `weights[l]`, of shape (inputs, outputs), and `biases[l]` may be read, edited and assigned.
-    So may `norms`, which holds the arrays of any normalisation by name.
+    So may `norms`, which holds the other arrays by name, and `parameters`, which shows them all.
 
     >>> x, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
     >>> net = MLP([2, 8, 1], activations=["tanh", "sigmoid"], seed=0)
@@ -113,22 +120,78 @@ class MLP(Model):
         n_threads: int | None = None,
     ) -> None:
         parts = l2, dropout, label_smoothing, normalization, residual, frozen, input_scale, dtype
-        self._build(Architecture(sizes, activations, loss, *parts))
-        check_model_fits(self._network)
-        self.backend, self.engine = backend, engine
-        self.precision, self.n_threads = precision, n_threads
-        home, network = self._launcher(None).backend, self._network
+        architecture = Architecture(sizes, activations, loss, *parts)
+        self._begin(architecture, init, seed, (backend, engine, precision, n_threads))
 
-        rng = np.random.default_rng(None if seed is None else validation.count("seed", seed, 0))
-        drawn = starting_values(network.layers, network.layout, network.output, init, rng)
-        parameters = {name: home.asarray(np.array(x, network.dtype)) for name, x in drawn}
-        self._keep(TrainState(parameters, None, RandomState(int(rng.integers(2**32)))))
+    @classmethod
+    def from_layers(
+        cls,
+        n_inputs: int,
+        layers: Sequence[Any],
+        *,
+        loss: str | Loss | None = None,
+        l2: float = 0.0,
+        label_smoothing: float = 0.0,
+        frozen: Iterable[int] = (),
+        init: "str | Initializer | None" = None,
+        input_scale: float = 1.0,
+        dtype: Any = "float32",
+        seed: int | None = None,
+        backend: BackendChoice = "auto",
+        engine: str = "auto",
+        precision: str | None = None,
+        n_threads: int | None = None,
+    ) -> Self:
+        """A model from a list of `xpmlp.layers`, layers of your own, and activations or names.
+
+        A last activation is the output's. For `frozen`, a layer and the activation after it count
+        as one: `print(net)` shows the numbers. The other arguments are those of `MLP`.
+
+        >>> from xpmlp.layers import Dense, Residual
+        >>> MLP.from_layers(2, [Dense(8), Residual(["relu", Dense(8)]), Dense(3), "softmax"])
+        <MLP 2-8-8-3, CrossEntropy, float32>
+        """
+        given = LayerList(n_inputs, layers, loss, l2, label_smoothing, frozen, input_scale, dtype)
+        net = object.__new__(cls)
+        net._begin(given, init, seed, (backend, engine, precision, n_threads))
+        return net
 
     weights, biases, norms = map(holder_of, ("weights", "biases", "others"))
     sizes, activations, loss = map(_fixed, ("sizes", "activations", "loss"))
     l2, dropout, label_smoothing = map(_fixed, ("l2", "dropout", "label_smoothing"))
     normalization, residual = map(_fixed, ("normalization", "residual"))
     input_scale, dtype = map(_fixed, ("input_scale", "dtype"))
+
+    @property
+    def layers(self) -> list[Layer]:
+        """The layers, as `frozen` numbers them. The output's activation is not among them."""
+        return list(self._network.layers)
+
+    @property
+    def parameters(self) -> Parameters:
+        """Every array by name, as in "weights[0]". Read, edit or assign them."""
+        return self._state.parameters  # type: ignore[no-any-return]
+
+    @parameters.setter
+    def parameters(self, arrays: Mapping[str, Array]) -> None:
+        if strays := set(arrays) ^ set(names := [*self.parameters]):
+            raise ValueError(f"parameters lacks, or cannot have, {min(strays)}. Give it {names}.")
+        held = Parameters(self._network.layout, *self._network.layout.by_kind(arrays))
+        vars(self)["_held"] = self._state._replace(parameters=held)
+
+    @property
+    def optimizer_state(self) -> NamedState | None:
+        """The count of steps, "t", and each slot by name, as in "weights[0].m"; or None.
+
+        Read, edit or assign it. Assigning None starts the optimizer afresh.
+        """
+        return (state := self._state.optimizer) and NamedState(self, state)
+
+    @optimizer_state.setter
+    def optimizer_state(self, arrays: Mapping[str, Array] | None) -> None:
+        state = self._state
+        new = None if arrays is None else from_names(arrays, state.optimizer, self._network)
+        vars(self)["_held"] = state._replace(optimizer=new)
 
     @property
     def frozen(self) -> tuple[int, ...]:
@@ -172,7 +235,8 @@ class MLP(Model):
             batch_size: None is full-batch descent.
             schedule: "cosine", "step", "warm_up", "one_cycle" or a `Schedule`. It scales the
                 learning rate over the epochs of this call.
-            sample_weight: One per row. Only their ratios matter.
+            sample_weight: One per row, or one per output of each row; a target of weight 0 may
+                then be NaN. Only their ratios matter.
             class_weight: "balanced", or a weight for each label that should not have 1.
             validation_data: `(x, y)`, `(x, y, sample_weight)` or chunks, scored after each epoch.
             patience: Stop after this many epochs with no new lowest validation loss. However
@@ -285,10 +349,10 @@ class MLP(Model):
         if optimizer is None or optimizer.averages is None:
             raise ValueError("No average has been kept. Train with, say, xpmlp.Adam(ema=0.999).")
         layout = self._network.layout
-        moving = [x.all_names() for x in layout.root.inner if not x.frozen]
+        still = set().union(*(x.all_names() for x in layout.root.inner if x.frozen))
         # A model saved in format 1 gives the averaged model that it gave then.
-        stale = set(() if optimizer.kind else layout.untrained)
-        parameters |= {name: optimizer.averages[name] for name in set().union(*moving) - stale}
+        still |= set(layout.untrained if optimizer.kind is None else ())
+        parameters |= {name: x for name, x in optimizer.averages.items() if name not in still}
         with home.active():
             copies = trees.map_arrays(lambda x: home.xp.asarray(x, copy=True), parameters)
         twin = copy.copy(self)
@@ -312,6 +376,8 @@ class MLP(Model):
 
     def to_torch(self) -> Any:
         """A `torch.nn.Sequential` that predicts the same, with copies of the weights."""
+        if isinstance(self._architecture, LayerList):
+            raise ValueError("to_torch is for a model made by MLP(sizes). Use to_onnx.")
         return pytorch.to_sequential(self._architecture, self._checked_state(NUMPY).parameters)
 
     @classmethod
@@ -360,7 +426,17 @@ class MLP(Model):
     def _read(cls, file: ModelFile, formulas: Formulas) -> Self:
         return files.read(object.__new__(cls), file, formulas)  # type: ignore[no-any-return]
 
-    def _build(self, architecture: Architecture) -> None:
+    def _begin(self, architecture: Any, init: Any, seed: Any, where: tuple[Any, ...]) -> None:
+        self._build(architecture)
+        check_model_fits(network := self._network)
+        self.backend, self.engine, self.precision, self.n_threads = where
+        home = self._launcher(None).backend
+        rng = np.random.default_rng(None if seed is None else validation.count("seed", seed, 0))
+        drawn = starting_values(network.layers, network.layout, network.output, init, rng)
+        parameters = {k: home.asarray(np.array(x, network.dtype, order="C")) for k, x in drawn}
+        self._keep(TrainState(parameters, None, RandomState(int(rng.integers(2**32)))))
+
+    def _build(self, architecture: Architecture | LayerList) -> None:
         self._architecture, self._network = architecture, architecture.network()
 
     def _outputs(self, x: Array) -> Array:

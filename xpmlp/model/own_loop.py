@@ -19,7 +19,7 @@ from xpmlp.engines.step import CompiledStep
 from xpmlp.maths.optimizers import Optimizer, OptimizerState, check_optimizer
 from xpmlp.maths.random import MULTIPLIERS, WORD
 from xpmlp.model.base import Model
-from xpmlp.model.parameters import Parameters
+from xpmlp.training.parameters import Parameters
 from xpmlp.training.passes import (
     Backprop,
     BackwardPass,

@@ -1,4 +1,4 @@
-"""What `MLP.fit` can do between epochs: validate, stop early, diagnose and take snapshots."""
+"""What `MLP.fit` can do between epochs: validate, stop early and diagnose."""
 
 import math
 from collections import Counter
@@ -90,8 +90,3 @@ def count_dead_units(trainer: Trainer) -> None:
     everyone = trainer.source.ranks.gather(list(map(to_numpy, trainer.take_reached())))
     layers = zip(*everyone, strict=True)
     trainer.history.dead_units.append([float(np.mean(np.max(x, axis=0) == 0)) for x in layers])
-
-
-def take_snapshot(trainer: Trainer) -> None:
-    """Copy the parameters into the history."""
-    trainer.history.snapshots[trainer.epochs] = trainer.state().parameters

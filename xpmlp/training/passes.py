@@ -17,12 +17,13 @@ from xpmlp.maths.network import Network
 from xpmlp.maths.optimizers import Optimizer, OptimizerState
 from xpmlp.maths.random import Random
 from xpmlp.training import steps
+from xpmlp.training.parameters import Parameters
 from xpmlp.training.steps import Tree
 
 
 @dataclass
 class Cache:
-    """A forward pass. The lists have an entry for each layer, like `MLP.weights`."""
+    """A forward pass. The lists have an entry for each layer that `print(net)` numbers."""
 
     x: Array
     """The input as the first layer saw it, after `input_scale`."""
@@ -45,10 +46,15 @@ class Step(Cache):
     db: list[Array]
     dx: Array
     """The gradient for the input as it was passed in, before `input_scale`."""
-    dnorms: Arrays
-    """The gradients for the scales and shifts among `MLP.norms`."""
+    dnorms: dict[str, Array]
+    """The gradients for the trained arrays of `MLP.norms`, such as scales and shifts."""
     statistics: Arrays
-    """The running means and variances among `MLP.norms`, as `update` will leave them."""
+    """The untrained arrays, such as running means, of `MLP.norms`, as `update` will leave them."""
+
+    @property
+    def gradients(self) -> Parameters:
+        """`dw`, `db` and `dnorms` by the names in `MLP.parameters`. They may be edited here too."""
+        return Parameters(self._kept.net._network.layout, self.dw, self.db, self.dnorms)
 
 
 @dataclass
@@ -160,13 +166,14 @@ def _recording(
         outputs.append(passed.y)
         return passed
 
-    random = Random(xp, values["seed"], values["t"], batch.positions)
+    random = Random(xp, values["seed"], values["t"], batch.positions, dtype=network.dtype)
     return Context(xp, network.layout.root, True, random, tap=record), outputs
 
 
 def _replayed(passed: Pass, outputs: Iterator[Array]) -> Pass:
     y = next(outputs)
-    return Pass(passed.x, y, trees.map_arrays(lambda x: y if x is passed.y else x, passed.saved))
+    saved = trees.map_arrays(lambda x: y if x is passed.y else x, passed.saved)
+    return passed._replace(y=y, saved=saved)
 
 
 def _forward(

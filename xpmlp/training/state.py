@@ -1,5 +1,6 @@
 """Everything about a model that training changes, as one value. To roll back is to keep it."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from xpmlp.arrays import Arrays
 from xpmlp.backend import Backend, to_numpy
 from xpmlp.data.checks import first_nonfinite
+from xpmlp.maths.contracts import refuse
 from xpmlp.maths.layout import Layout
 from xpmlp.maths.optimizers import Optimizer, OptimizerState, kind_of
 from xpmlp.training.history import History
@@ -52,10 +54,20 @@ def optimizer_state_for(
     """
     old, parameters, kind, xp = state.optimizer, state.parameters, kind_of(optimizer), backend.xp
     zero = backend.asarray(np.int64(0))
-    if old is None or old.kind not in (kind, None) or old.slots.keys() != set(optimizer.slots):
+    shapes = {slot: _slot_shapes(optimizer, slot, layout) for slot in optimizer.slots}
+    if old is None or (old.kind or kind) != kind or old.slots.keys() != shapes.keys():
+        dtype = next(iter(parameters.values())).dtype
         with backend.active():
-            zeros = {k: xp.zeros_like(w) for k, w in parameters.items()}
-        old = OptimizerState(kind, zero, {slot: dict(zeros) for slot in optimizer.slots}, {})
+            zeros = partial(xp.zeros, dtype=dtype, device=zero.device)
+            slots = {slot: {k: zeros(x) for k, x in shapes[slot].items()} for slot in shapes}
+        old = OptimizerState(kind, zero, slots, {})
+    for slot, named in shapes.items():
+        for name, shape in named.items():
+            if (found := tuple(old.slots[slot][name].shape)) != shape:
+                raise ValueError(
+                    f"optimizer_state['{name}.{slot}'] has shape {found}, but {kind} needs "
+                    f"{shape}. Assign that, or optimizer_state = None."
+                )
     skipped = {**dict.fromkeys(layout.frozen, zero), **old.skipped}
     if old.kind is None and old.slots:  # A file of format 1 does not say since when.
         for name in layout.frozen:
@@ -63,6 +75,12 @@ def optimizer_state_for(
             skipped[name] = zero if is_used else old.t
     averages = None if optimizer.ema is None else old.averages or dict(parameters)
     return OptimizerState(kind, old.t, old.slots, skipped, averages)
+
+
+def _slot_shapes(optimizer: Optimizer, slot: str, layout: Layout) -> dict[str, tuple[int, ...]]:
+    if slot in ("ema", "skipped"):
+        refuse(optimizer, f"slots has {slot!r}, which xpmlp keeps for itself. Rename it")
+    return {p.name: tuple(optimizer.slot_shape(slot, p)) for p in layout.parameters}
 
 
 def check_converged(arrays: Arrays, backend: Backend) -> None:

@@ -50,7 +50,7 @@ class Train(NamedTuple):
         """The batch's rows, in the order that the source's state gives, and their context."""
         # If the data is only part of an epoch, "first_row" is its place in that.
         places = batch.positions + values["first_row"] if "first_row" in values else batch.positions
-        random = Random(xp, values["seed"], values["optimizer"].t, places)
+        random = Random(xp, values["seed"], values["optimizer"].t, places, dtype=self.network.dtype)
         context = Context(xp, self.network.layout.root, True, random, need_dx=False)
         if "deck" not in values and "orders" not in values:
             return in_order(values, batch), context
@@ -106,9 +106,9 @@ class Evaluate(NamedTuple):
 
     def __call__(self, values: Tree, batch: Batch, *, xp: Namespace) -> Tree:
         network, (x, y, s) = self.network, in_order(values, batch)
-        _, z, a = _infer(network, values, x, xp)
+        _, z, a, faults = _infer(network, values, x, xp)
         targets = objective.targets(network, a, y, s, xp=xp)._replace(n=a.shape[0])
-        logs = {"loss": objective.mean_loss(network, z, a, targets, xp=xp)}
+        logs = {"loss": sum(faults, objective.mean_loss(network, z, a, targets, xp=xp))}
         if objective.has_accuracy(network):
             logs["accuracy"] = objective.accuracy(network, z, y, s, xp=xp)
         return logs
@@ -125,7 +125,8 @@ class Predict(NamedTuple):
     def __call__(self, values: Tree, batch: Batch, *, xp: Namespace) -> Tree:
         there = _infer(self.network, values, batch.rows_of(values["x"]), xp)
         watched = sentinels(self.network, values["parameters"], there)
-        flag = nonfinite_flag([*(watched[:1] if self.checked else watched), there.z, there.a], xp)
+        watched = [watched[0], *there.penalties] if self.checked else watched
+        flag = nonfinite_flag([*watched, there.z, there.a], xp)
         result = [x.y for x in there.passes[:-1]] if self.hidden else there.a
         return {RESULT: result, NONFINITE: flag}
 
@@ -139,7 +140,7 @@ class InputGradients(NamedTuple):
 
     def __call__(self, values: Tree, batch: Batch, *, xp: Namespace) -> Tree:
         network, (x, y, _) = self.network, in_order(values, batch)
-        passes, z, a = _infer(network, values, x, xp)
+        passes, z, a, _ = _infer(network, values, x, xp)
         if y is not None:
             targets = objective.targets(network, a, y, None, xp=xp)._replace(n=1)
             dz = objective.dz(network, z, a, targets, xp=xp)
@@ -179,7 +180,7 @@ def sentinels(network: Network, parameters: Arrays, there: Forward) -> list[Arra
     """Arrays that are finite only if all that a forward pass read is. The first answers for x."""
     # Nothing but a running variance can be infinite and leave every z finite.
     untrained = (parameters[name] for name in network.layout.untrained)
-    return [*inputs_of_activations(network, there), *untrained]
+    return [*inputs_of_activations(network, there), *untrained, *there.penalties]
 
 
 def _infer(network: Network, values: Tree, x: Array, xp: Namespace) -> Forward:

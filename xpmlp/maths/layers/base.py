@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpmlp.arrays import Array, Arrays, Namespace
-from xpmlp.maths.contracts import fitted, lent
+from xpmlp.maths import contracts
 from xpmlp.maths.random import Random
 
 Shapes = dict[str, tuple[int, ...]]
@@ -32,33 +32,34 @@ class Layer(ABC):
     """A function of a batch `x` of shape (rows, inputs), with its hand-derived derivative.
 
     A layer holds no trained arrays. The model keeps those, and passes them in as the dict `p`.
+    One layer that stands in two places of a network has the same arrays in both.
     """
 
     untrained: tuple[str, ...] = ()
     """The names of those of its arrays that need no gradient, such as a running mean."""
 
     def init(self, n_inputs: int, rng: "np.random.Generator") -> Arrays:
-        """Its starting arrays by name, as NumPy vectors and matrices."""
+        """The layer's starting arrays by name: NumPy scalars, vectors and matrices."""
         return {}
 
     @abstractmethod
     def forward(self, x: Array, p: Any, context: "Context", *, xp: Namespace) -> tuple[Array, Any]:
-        """The output `y`, and whatever `backward` needs."""
+        """The output `y`, of shape (rows, outputs), and whatever `backward` needs."""
 
     @abstractmethod
     def backward(self, dy: Array, saved: Any, p: Any, *, xp: Namespace) -> tuple[Array, Any]:
         """dx = ∂L/∂x from dy = ∂L/∂y, and a dict with the gradient of each trained array."""
 
     def outline(self, n_inputs: int) -> tuple[Shapes, int]:
-        """The shapes of its arrays, and its number of outputs. By default, found by running it."""
-        p = {k: np.asarray(x) for k, x in self.init(n_inputs, np.random.default_rng(0)).items()}
-        context = Context(np, Place(tuple(zip(p, p, strict=True))))
+        """The shapes of the layer's arrays, and its number of outputs. By default, it is run."""
+        p = contracts.starting_arrays(self, self.init(n_inputs, np.random.default_rng(0)))
+        context, x = Context(np, Place(tuple(zip(p, p, strict=True)))), np.zeros((2, n_inputs))
         with np.errstate(all="ignore"):
-            y, _ = self.forward(np.zeros((2, n_inputs)), p, context, xp=np)
+            y, _ = contracts.output(self, self.forward(x, p, context, xp=np), x, None, np)
         return {name: array.shape for name, array in p.items()}, y.shape[1]
 
     def treat(self, name: str, parameter: Parameter) -> Parameter:
-        """How its array `name` is trained. By default, matrices decay and vectors do not."""
+        """How the layer's array `name` is trained. By default, only matrices decay."""
         return parameter
 
 
@@ -69,6 +70,7 @@ class Place(NamedTuple):
     """Pairs of the layer's name for an array and the network's."""
     inner: tuple["Place", ...] = ()
     n_inputs: int = 0
+    n_outputs: int = 0
     frozen: bool = False
 
     def arrays(self, parameters: Arrays) -> Any:
@@ -96,6 +98,7 @@ class Pass(NamedTuple):
     x: Array
     y: Array
     saved: Any
+    need_dx: bool = True
 
 
 @dataclass
@@ -107,31 +110,59 @@ class Context:
     training: bool = False
     """False in prediction and validation."""
     random: Random = None  # type: ignore[assignment]
-    """In training, numbers that depend only on the seed, the step and the row's place."""
+    """In training, gives `uniform(shape)` and `normal(shape)` for a shape (rows, width)."""
     need_dx: bool = True
     """If not, `backward` may give None for dx, which for a first layer is as big as the data."""
     weights: Array | None = None
     """The rows' sample weights, if they have any. A row of weight 0 should count for nothing."""
     statistics: dict[str, Array] = field(default_factory=dict)
+    penalties: list[Array] = field(default_factory=list)
     tap: Callable[[Pass], Pass] | None = None
-    """Sees the pass of each layer that holds no others, and may replace it."""
 
     def keep(self, name: str, value: Array) -> None:
-        """Give one of the layer's untrained arrays a new value, from the next step on."""
+        """In training, give one of the layer's `untrained` arrays a new value for later steps."""
         if self.training and not self.place.frozen:
-            self.statistics[dict(self.place.names)[name]] = value
+            self.statistics[name] = value
 
-    def forward(self, i: int, layer: Layer, x: Array, p: Any, *, need_dx: bool = True) -> Pass:
-        """Take `x` through the `i`th layer of a container, whose own context and `p` these are."""
+    def add_penalty(self, terms: Array) -> Any:
+        """In training, add to the loss a scalar, or the mean over the rows of each row's `terms`.
+
+        It returns the factor that the terms have in the loss. Save that for `backward`, which
+        must add their slopes times the factor.
+        """
+        if not self.training:
+            return 0.0
+        xp, s, factor = self.xp, self.weights, 1.0
+        if terms.ndim:
+            factor = 1 / terms.shape[0]
+            factor = factor if s is None else factor * xp.mean(s, axis=1, keepdims=True)
+        self.penalties.append(xp.sum(factor * (terms[:, None] if terms.ndim == 1 else terms)))
+        return factor
+
+    def through(self, i: int, layer: Layer, x: Array, p: Any, *, need_dx: bool = True) -> Pass:
+        """Take `x` through the `i`th layer of a container, whose own context and `p` these are.
+
+        `tap` sees the pass of each layer that holds no others, and may replace it.
+        """
         (inner := object.__new__(Context)).__dict__.update(vars(self))
-        inner.place, inner.need_dx = self.place.inner[i], need_dx
-        given, own = lent(layer, self.xp, x, p[i])
-        y, saved = layer.forward(given, own, inner, xp=self.xp)
-        passed = Pass(x, y, saved)
-        return self.tap(passed) if self.tap and not inner.place.inner else passed
+        place, xp = self.place.inner[i], self.xp
+        inner.place, inner.need_dx = place, need_dx
+        if place.inner:
+            return Pass(x, *layer.forward(x, p[i], inner, xp=xp), need_dx)
+        given, own = contracts.lent(layer, xp, x, p[i])
+        inner.statistics, names = {}, dict(place.names)
+        result = layer.forward(given, own, inner, xp=xp)
+        y, saved = contracts.output(layer, result, x, place.n_outputs, xp)
+        passed = Pass(x, y, saved, need_dx)
+        for name, value in inner.statistics.items():
+            self.statistics[names.get(name, name)] = contracts.kept(layer, name, value, own, xp)
+        return self.tap(passed) if self.tap else passed
 
 
 def back_through(layer: Layer, dy: Array, passed: Pass, p: Any, xp: Namespace) -> tuple[Array, Any]:
-    """Take `dy` back through a layer: its dx, in the network's dtype, and its gradients."""
-    dx, dp = layer.backward(*lent(layer, xp, dy, passed.saved, p), xp=xp)
-    return None if dx is None else fitted(layer, "backward gave dx", dx, passed.x, xp), dp
+    """Take `dy` back through a layer: its dx, and the gradients of its arrays."""
+    if not isinstance(p, dict):  # It is a container.
+        return layer.backward(dy, passed.saved, p, xp=xp)
+    result = layer.backward(*contracts.lent(layer, xp, dy, passed.saved, p), xp=xp)
+    dx, dp = contracts.gradients(layer, result, passed.x, p, xp, need_dx=passed.need_dx)
+    return dx, dp

@@ -7,8 +7,10 @@ from typing import Any
 from xpmlp.arrays import Array, Arrays, Namespace
 from xpmlp.maths.layers.base import Context, Layer, Shapes
 from xpmlp.maths.random import WORD
+from xpmlp.validation import check_field, editable
 
 
+@editable
 @dataclass(frozen=True)
 class Dropout(Layer):
     """In training, zeroes each unit with probability `rate`, and scales the rest to make up.
@@ -18,6 +20,9 @@ class Dropout(Layer):
     """
 
     rate: float
+
+    def __post_init__(self) -> None:
+        check_field(self, "rate", 0, 1)
 
     def forward(self, x: Array, p: Arrays, context: Context, *, xp: Namespace) -> tuple[Array, Any]:
         if not context.training:

@@ -17,9 +17,10 @@ MOMENTUM = 0.1
 
 
 class Normalization(Layer):
-    """What the two share. Each saves u, 1 / sqrt(variance + eps), and a function.
+    """What layer and batch normalisation share. Each saves three things.
 
-    That function gives the part of du which reaches x through the mean and the variance.
+    They are u, 1 / sqrt(variance + eps), and a function that gives the part of du which reaches x
+    through the mean and the variance.
     """
 
     def init(self, n_inputs: int, rng: "np.random.Generator") -> Arrays:
@@ -49,6 +50,31 @@ class LayerNorm(Normalization):
         gain = 1 / xp.sqrt(mean(centred * centred) + EPS)
         u = centred * gain
         return p["scale"] * u + p["shift"], (u, gain, lambda du, u: mean(du) + u * mean(du * u))
+
+
+@dataclass(frozen=True)
+class RMSNorm(Layer):
+    """Each row is divided by its root mean square, then scaled. Nothing is centred or shifted.
+
+    forward    y  = scale * u,   where u = x / sqrt(mean(x²) + eps)
+    backward   dx = (du - u * mean(du * u)) / sqrt(mean(x²) + eps),   du = dy * scale
+    """
+
+    def init(self, n_inputs: int, rng: "np.random.Generator") -> Arrays:
+        return {"scale": np.ones(n_inputs)}
+
+    def forward(self, x: Array, p: Arrays, context: Context, *, xp: Namespace) -> tuple[Array, Any]:
+        gain = 1 / xp.sqrt(xp.mean(x * x, axis=1, keepdims=True) + EPS)
+        u = x * gain
+        return p["scale"] * u, (u, gain)
+
+    def backward(self, dy: Array, saved: Any, p: Arrays, *, xp: Namespace) -> tuple[Array, Arrays]:
+        (u, gain), du = saved, dy * p["scale"]
+        dx = gain * (du - u * xp.mean(du * u, axis=1, keepdims=True))
+        return dx, {"scale": xp.sum(dy * u, axis=0)}
+
+    def outline(self, n_inputs: int) -> tuple[Shapes, int]:
+        return {"scale": (n_inputs,)}, n_inputs
 
 
 @dataclass(frozen=True)

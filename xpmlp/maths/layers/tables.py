@@ -1,7 +1,6 @@
 """First layers for tables, where most inputs matter little and each column has its own shape."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
 from typing import Any
 
 from xpmlp.arrays import Array, Arrays, Namespace
@@ -23,7 +22,6 @@ class Reweighted(Dense):
         return super().forward(x, self.plain(p, xp), context, xp=xp)
 
 
-@dataclass(frozen=True)
 class Gated(Reweighted):
     """A dense layer with a learnt scale `g` for each input, of shape (inputs, 1).
 
@@ -49,7 +47,6 @@ class Gated(Reweighted):
         return parameter._replace(rate=GATE_RATE) if name == "gates" else parameter
 
 
-@dataclass(frozen=True)
 class Grouped(Reweighted):
     """A dense layer in which an input feeds only the outputs of its own group.
 

@@ -1,6 +1,6 @@
 """A model's parameters as users hold them: in lists and a dict that they may edit."""
 
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
@@ -31,10 +31,14 @@ class Parameters(MutableMapping[str, Array]):
         raise TypeError(f"{name} cannot be taken out of its network. Assign zeros, or freeze it.")
 
     def __iter__(self) -> Iterator[str]:
-        return (p.name for p in self.layout.parameters)
+        others = filter(self.others.__contains__, self.layout.others)
+        return iter([*self.layout.weights, *self.layout.biases, *others])
 
     def __len__(self) -> int:
-        return len(self.layout.parameters)
+        return len([*iter(self)])
+
+    def __or__(self, other: Mapping[str, Array]) -> dict[str, Array]:
+        return {**self, **other}
 
     def __repr__(self) -> str:
         return repr(dict(self))
@@ -50,8 +54,9 @@ class Parameters(MutableMapping[str, Array]):
     ) -> dict[str, Array]:
         """The arrays by name, on `backend`. `labels` are the user's names for the three holders."""
         layout = self.layout
-        for label, given in zip(labels, (self.weights, self.biases), strict=False):
-            if len(given) != (wanted := len(layout.weights)):
+        lists = (self.weights, len(layout.weights)), (self.biases, len(layout.biases))
+        for label, (given, wanted) in zip(labels, lists, strict=False):
+            if len(given) != wanted:
                 raise ValueError(f"{label} has {len(given)} arrays. Give it {wanted}, one a layer.")
         if self.others.keys() != set(names := [*layout.others]):
             raise ValueError(f"{labels[2]} has the names {[*self.others]}. Give it {names}.")
