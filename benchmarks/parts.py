@@ -21,7 +21,7 @@ from benchmarks import (
 )
 from benchmarks.contenders import Contender
 from benchmarks.race import Race
-from benchmarks.research import layers
+from benchmarks.research import layers, steps
 from benchmarks.targets import Targets
 from benchmarks.workloads import CPU, GPU, Workload, drawn, in_float64, regularised
 
@@ -93,6 +93,7 @@ CPU_PARTS = {
     "calls": _alone(calls.report),
     "compiling": Part(compiling.report),
     "layers": Part(layers.report, lambda seed: ()),
+    "steps": Part(steps.report, lambda seed: ()),
     "estimators": Part(estimators.report),
     "formulas": Part(formulas.report),
     "tables": _alone(tabular.report),

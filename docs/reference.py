@@ -11,7 +11,18 @@ import xpmlp
 import xpmlp.maths.layers
 
 MODELS = (
-    *("MLP", "load", "check_gradients", "History", "Step", "MLPClassifier", "MLPRegressor"),
+    *(
+        "MLP",
+        "load",
+        "check_gradients",
+        "compile",
+        "lbfgs",
+        "Random",
+        "History",
+        "Step",
+        "MLPClassifier",
+        "MLPRegressor",
+    ),
     *("TabularClassifier", "TabularRegressor"),
 )
 FILES = "read_table", "read_pictures", "Pictures", "PictureClassifier"
@@ -35,6 +46,9 @@ def reference() -> str:
         for name in names:
             if not inspect.ismodule(thing := getattr(xpmlp, name)):
                 lines += entry(name, thing, members=title != "Optimizers")
+    repeat = type(xpmlp.compile(print)).repeat
+    at = lines.index("### `lbfgs`")
+    lines[at:at] = "#### `compile(function).repeat`", call("repeat", repeat), prose(repeat.__doc__)
     lines.append("## Layers")
     for name in sorted(xpmlp.maths.layers.__all__, key=lambda name: name in TOLD):
         if name != "Layer":

@@ -28,6 +28,7 @@ SLOW = [
     "tests/engines/test_cpu_networks.py",
     "tests/training/test_ranks.py",
     "tests/test_(benchmark_agreement|cluster_examples|examples|package|platforms|process).py",
+    "tests/test_research_examples.py::test_(a_short|a_whole|an_example|the_autoencoder|the_flow)",
     r"tests/engines/.*\b(avx512|sse)\b",
 ]
 """Patterns for the start of a test's id."""

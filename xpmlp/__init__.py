@@ -16,7 +16,10 @@ from xpmlp.maths.losses import Loss
 from xpmlp.maths.optimizers import SGD, Adam, AdamW, Muon, Optimizer, RMSprop
 from xpmlp.maths.schedules import Schedule
 from xpmlp.model import MLP
+from xpmlp.model.compiled import compile
+from xpmlp.model.own_objective import lbfgs
 from xpmlp.segments import segment_sum
+from xpmlp.training.generator import Random
 from xpmlp.training.history import History
 from xpmlp.training.passes import Cache, Step
 from xpmlp.training.state import DivergenceError
@@ -56,13 +59,16 @@ __all__ = [
     "Muon",
     "Optimizer",
     "RMSprop",
+    "Random",
     "Schedule",
     "Step",
     "activations",
     "check_backend",
     "check_gradients",
+    "compile",
     "get_backend",
     "layers",
+    "lbfgs",
     "load",
     "losses",
     "schedules",

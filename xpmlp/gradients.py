@@ -75,14 +75,31 @@ def check_gradients(
 
 
 def _check_activation(g: Activation, width: int, rng: Generator, tolerance: float) -> float:
+    def where(i: Any) -> str:
+        return f"z = {z[:, some][i]:.6g}"
+
     # A dy of ones would hide a backward that ignores it.
     z, dy = _spread(width, rng), rng.uniform(0.5, 2, (ROWS, width))
     owner = type(g).__name__
     _check_shape(f"{owner}.forward", y := g.forward(z.copy(), xp=np), z.shape)
     _check_shape(f"{owner}.backward", dz := g.backward(*lent(g, np, dy, z, y), xp=np), z.shape)
     some, slopes = by_columns(lambda z: dy * g.forward(z, xp=np), z)
-    z, dz = z[:, some], dz[:, some]
-    return compare(f"{owner}.backward", dz, slopes, tolerance, lambda i: f"z = {z[i]:.6g}")
+    claims = {f"{owner}.backward": (dz, slopes)}
+    if type(g).derivatives is not Activation.derivatives:
+
+        def derivative(order: int, z: Array) -> Array:
+            y = g.forward(z.copy(), xp=np)
+            value = (y, *g.derivatives(z.copy(), y.copy(), xp=np))[order]
+            return np.broadcast_to(0.0 if value is None else value, z.shape)
+
+        for order in 1, 2, 3:
+            _, slopes = by_columns(partial(derivative, order - 1), z)
+            claims[f"{owner}.derivatives[{order - 1}]"] = derivative(order, z), slopes
+    return max(
+        # Higher derivatives may be tiny beside the rounding of those below them.
+        compare(what, claimed[:, some], slopes, tolerance, where, float(order > 0))
+        for order, (what, (claimed, slopes)) in enumerate(claims.items())
+    )
 
 
 def _check_loss(loss: Loss, width: int, rng: Generator, tolerance: float) -> float:

@@ -4,6 +4,7 @@ Each takes xpmlp's parameters by name, a batch, and `f`, which is `in_torch()` o
 """
 
 import math
+from functools import partial
 from types import SimpleNamespace
 
 from examples import hash_grid as grid
@@ -25,6 +26,10 @@ def in_torch():
             for name in ("tanh", "relu", "exp", "floor", "stack", "where")
         },
         **{name: getattr(torch, name) for name in ("logsumexp", "log_softmax", "arange")},
+        **{name: getattr(torch, name) for name in ("log1p", "concat", "minimum")},
+        silu=functional.silu,
+        largest=lambda z: z.amax(1, keepdim=True),
+        logistic_loss=partial(functional.binary_cross_entropy_with_logits, reduction="sum"),
         top_k=top_k,
         dense=lambda x, w, b: torch.addmm(b, x, w),
         rows=lambda table, ids: table.index_select(0, ids.ravel()).reshape(*ids.shape, -1),
@@ -47,7 +52,12 @@ def in_jax():
             name: getattr(jnp, name)
             for name in ("tanh", "exp", "floor", "stack", "where", "arange")
         },
-        **{name: getattr(jax.nn, name) for name in ("logsumexp", "log_softmax", "relu")},
+        **{name: getattr(jax.nn, name) for name in ("logsumexp", "log_softmax", "relu", "silu")},
+        log1p=jnp.log1p,
+        concat=jnp.concatenate,
+        minimum=jnp.minimum,
+        largest=lambda z: z.max(1, keepdims=True),
+        logistic_loss=lambda z, y: (jax.nn.softplus(z) - y * z).sum(),
         top_k=top_k,
         dense=lambda x, w, b: x @ w + b,
         rows=lambda table, ids: table.at[ids].get(mode="promise_in_bounds"),

@@ -112,7 +112,7 @@ def test_other_questions_get_numpys_answer(name):
 @pytest.mark.parametrize(
     ("function", "cure"),
     [
-        (lambda xp, z: z if hasattr(xp, "erf") else -z, "docs/formulas.md"),
+        (lambda xp, z: z if hasattr(xp, "erf") else -z, "docs/research.md"),
         (lambda xp, z: xp.sum(z, dtype=xp.float64), "xp.astype"),
         (lambda xp, z: xp.exp(z, out=z), "out="),
         (lambda xp, z: xp.concatenate([z, z], axis=1), "xp.concat"),

@@ -41,7 +41,7 @@ class SymbolicNamespace:
             found = SymbolicNamespace(self._graph, "linalg.")
         else:
             cure = (
-                f"Write {INSTEAD[path]}" if path in INSTEAD else "See docs/formulas.md for what can"
+                f"Write {INSTEAD[path]}" if path in INSTEAD else "See docs/research.md for what can"
             )
             raise Untraceable(f"xp.{path} cannot be compiled. {cure}")
         vars(self)[name] = found

@@ -106,7 +106,7 @@ class Number:
     __lt__, __le__, __eq__ = map(_answered, (operator.lt, operator.le, operator.eq))
     __gt__, __ge__, __ne__ = map(_answered, (operator.gt, operator.ge, operator.ne))
     __bool__, __float__, __int__, __round__ = map(_answered, (bool, float, int, round))
-    __hash__, __repr__, __str__ = map(_answered, (hash, repr, str))
+    __hash__, __repr__, __str__, __index__ = map(_answered, (hash, repr, str, operator.index))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.arithmetic.look_at(self), name)

@@ -162,6 +162,10 @@ def _phases(nodes: list[Node], followers: Links) -> dict[Node, int]:
             phase[node] = min(limits, default=0)
         if is_batch:
             phase |= dict.fromkeys(members, min(phase[node] for node in members))
+    for node in nodes:  # A new array is written where it is computed, which saves a copy.
+        is_new = node.op == "store" and node.attr.kind == "array" and node.args[0] in phase
+        if is_new and _link(node.args[0], node) is not Link.AFTER_BARRIER:
+            phase[node] = phase[node.args[0]]
     return phase
 
 

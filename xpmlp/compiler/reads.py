@@ -31,9 +31,9 @@ MOST_VALUES, MOST_ARRAY_BYTES = 100_000, 2**24
 class Reads:
     """Everything that can be reached from `root`, as it is now.
 
-    Its float attributes are `numbers`, which a trace takes as inputs. All else is its `form`: two
-    roots with equal forms compute the same from the same numbers. If `stand_ins` are given, `copy`
-    is the root with those in place of its numbers.
+    Its floats, or the root if it is an int, are `numbers`, which a trace takes as inputs. All else
+    is its `form`: two roots with equal forms compute the same from the same numbers. If `stand_ins`
+    are given, `copy` is the root with those in place of its numbers.
     """
 
     def __init__(self, root: object, stand_ins: Iterator[Any] | None = None) -> None:
@@ -56,12 +56,12 @@ class Reads:
         """Record `value`, and return its copy. It is `free` unless only code leads to it."""
         kind: Any = type(value)
         form = self._form
-        if kind in PLAIN or _is_constant(kind):
-            form += kind, value
-        elif free and (kind is float or kind is np.float64):
+        if free and (kind is float or kind is np.float64 or (kind is int and value is self.root)):
             form.append(kind)
             self.numbers.append(value)
             return value if self._stand_ins is None else next(self._stand_ins)
+        if kind in PLAIN or _is_constant(kind):
+            form += kind, value
         elif (key := (id(value), free)) in self._seen:
             place, _, copy = self._seen[key]
             form += Reads, place

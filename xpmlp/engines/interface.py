@@ -18,7 +18,7 @@ def nonfinite_flag(arrays: Iterable[Array], xp: Namespace) -> Array:
     """A scalar to log as `NONFINITE`: 0 if all these arrays are finite, and otherwise NaN."""
     totals: list[Array] = []
     for x in arrays:  # Totals with as many rows share a loop, and then one sum down those.
-        total = xp.sum(0 * x, axis=1) if x.ndim == 2 else xp.sum(0 * x)
+        total = xp.sum(0 * x, axis=1, keepdims=True) if x.ndim == 2 else xp.sum(0 * x)
         is_alike = totals and _extents(total) == _extents(totals[-1])
         totals.append(total + totals.pop() if is_alike else total)
     return sum(xp.sum(total) for total in totals)

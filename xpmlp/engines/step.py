@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpmlp.arrays import Array, Arrays
+from xpmlp.compiler.graph import Untraceable
 from xpmlp.compiler.storage import round_up
 from xpmlp.compiler.trace import RESULT, Traced
 from xpmlp.engines import Launcher, trees
@@ -144,6 +145,15 @@ class CompiledStep:
             if outputs.get(NONFINITE, 0) != 0:
                 if_nonfinite()
         return outputs[RESULT]
+
+    def can_be_traced(self, data: Arrays, state: State) -> bool:
+        """Whether the compiler takes the step with these arrays. It warns of nothing."""
+        job = Job(self.step, data, trees.flatten(state), _rows(data), 1)
+        try:
+            self._reads.find_trace(state, inputs_of(job, "borrowed"))
+        except Untraceable:
+            return False
+        return True
 
     def _remember(self, key: Hashable, shortcut: Shortcut) -> None:
         if key is not None and self._reads.form is not None:

@@ -54,7 +54,7 @@ class StepReads:
         self._parts: list[Reads] = []
         form: list[Hashable] = [type(step)]
         for field in self._fields:
-            if type(field) in PLAIN:
+            if type(field) in PLAIN and type(field) is not int:
                 form.append(field)
                 continue
             reads = known.get(id(field))

@@ -67,6 +67,10 @@ def read(file: ModelFile, network: Network) -> tuple[TrainState, FitProgress | N
         for skipped in 0, *optimizer.skipped.values():
             _counter("t", int(tensors[STEPS]) - int(skipped))
         optimizer = optimizer._replace(t=tensors[STEPS])
+        # Format 1 does not say since when a layer is frozen, but its slots may show: always.
+        for name in network.layout.frozen if optimizer.kind is None and optimizer.slots else ():
+            if not any(slot[name].any() for slot in optimizer.slots.values()):
+                optimizer.skipped[name] = tensors[STEPS].copy()
     return TrainState(parameters, optimizer, random), progress
 
 

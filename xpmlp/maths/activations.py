@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from xpmlp.arrays import Array, Namespace
+from xpmlp.maths.calculus import Derivatives, composed, of_sigmoid, of_softplus, of_tanh, times_z
 from xpmlp.maths.contracts import fitted, lent
-from xpmlp.validation import check_field, count, editable
+from xpmlp.validation import FormulaError, check_field, count, editable
 
 
 class Activation(ABC):
@@ -23,6 +24,22 @@ class Activation(ABC):
     @abstractmethod
     def backward(self, dy: Array, z: Array, y: Array, *, xp: Namespace) -> Array:
         """dz = ∂L/∂z, from dy = ∂L/∂y."""
+
+    def derivatives(self, z: Array, y: Array, *, xp: Namespace) -> Derivatives:
+        """Optional, if g is elementwise: g', g'' and g''' at z. The last two may be None for 0.
+
+        `MLP.forward` needs them for derivatives along the inputs.
+        """
+        raise FormulaError(
+            f"{type(self).__name__} has no derivatives along its inputs. Use an elementwise "
+            "activation that has the method `derivatives`."
+        )
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Derivatives belong to one `forward`. Inherited by another, they would be wrong."""
+        super().__init_subclass__(**options)
+        if "forward" in vars(cls) and "derivatives" not in vars(cls):
+            cls.derivatives = Activation.derivatives  # type: ignore[method-assign]
 
 
 def activate(g: Activation, z: Array, xp: Namespace) -> Array:
@@ -66,6 +83,9 @@ class Identity(Activation):
     def backward(self, dy: Array, z: Array, y: Array, *, xp: Namespace) -> Array:
         return dy
 
+    def derivatives(self, z: Array, y: Array, *, xp: Namespace) -> Derivatives:
+        return 1.0, None, None
+
 
 @dataclass(frozen=True)
 class ReLU(Activation):
@@ -83,6 +103,9 @@ class ReLU(Activation):
     def backward(self, dy: Array, z: Array, y: Array, *, xp: Namespace) -> Array:
         # y > 0 exactly where z > 0, and the next layer needs y anyway, so z need not be kept.
         return xp.where(y > 0, dy, 0.0)
+
+    def derivatives(self, z: Array, y: Array, *, xp: Namespace) -> Derivatives:
+        return self.backward(xp.ones_like(z), z, y, xp=xp), None, None
 
 
 @editable
@@ -106,6 +129,9 @@ class LeakyReLU(Activation):
     def backward(self, dy: Array, z: Array, y: Array, *, xp: Namespace) -> Array:
         return xp.where(y > 0, dy, self.slope * dy)
 
+    def derivatives(self, z: Array, y: Array, *, xp: Namespace) -> Derivatives:
+        return self.backward(xp.ones_like(z), z, y, xp=xp), None, None
+
 
 @dataclass(frozen=True)
 class Sigmoid(Activation):
@@ -121,6 +147,9 @@ class Sigmoid(Activation):
     def backward(self, dy: Array, z: Array, y: Array, *, xp: Namespace) -> Array:
         return dy * y * (1 - y)
 
+    def derivatives(self, z: Array, y: Array, *, xp: Namespace) -> Derivatives:
+        return of_sigmoid(y)
+
 
 @dataclass(frozen=True)
 class Tanh(Activation):
@@ -135,6 +164,9 @@ class Tanh(Activation):
 
     def backward(self, dy: Array, z: Array, y: Array, *, xp: Namespace) -> Array:
         return dy * (1 - y * y)
+
+    def derivatives(self, z: Array, y: Array, *, xp: Namespace) -> Derivatives:
+        return of_tanh(y)
 
 
 @dataclass(frozen=True)
@@ -174,6 +206,11 @@ class GELU(Activation):
         du = self.C * (1 + 3 * self.K * z * z)
         return dy * ((1 + t) + z * (1 - t * t) * du) * 0.5
 
+    def derivatives(self, z: Array, y: Array, *, xp: Namespace) -> Derivatives:
+        t, k = self._t(z, xp), self.C * self.K
+        slopes = composed(of_tanh(t), (self.C + 3 * k * z * z, 6 * k * z, 6 * k))
+        return times_z(z, (1 + t) / 2, (slopes[0] / 2, slopes[1] / 2, slopes[2] / 2))
+
     def _t(self, z: Array, xp: Namespace) -> Array:
         return xp.tanh(self.C * (z + self.K * z * z * z))
 
@@ -194,6 +231,10 @@ class SiLU(Activation):
     def backward(self, dy: Array, z: Array, y: Array, *, xp: Namespace) -> Array:
         s = sigmoid(z, xp=xp)
         return dy * (s + y * (1 - s))
+
+    def derivatives(self, z: Array, y: Array, *, xp: Namespace) -> Derivatives:
+        s = sigmoid(z, xp=xp)
+        return times_z(z, s, of_sigmoid(s))
 
 
 @editable
@@ -219,6 +260,10 @@ class ELU(Activation):
 
     def backward(self, dy: Array, z: Array, y: Array, *, xp: Namespace) -> Array:
         return dy * xp.where(y > 0, self.scale, y + self.scale * self.alpha)
+
+    def derivatives(self, z: Array, y: Array, *, xp: Namespace) -> Derivatives:
+        below = xp.where(y > 0, 0.0, y + self.scale * self.alpha)
+        return xp.where(y > 0, self.scale, below), below, below
 
 
 @editable
@@ -248,6 +293,9 @@ class Softplus(Activation):
         # Written as 1 - exp(-y), the slope would round to zero for tiny y.
         return dy * -xp.expm1(-y)
 
+    def derivatives(self, z: Array, y: Array, *, xp: Namespace) -> Derivatives:
+        return of_softplus(sigmoid(z, xp=xp))
+
 
 @dataclass(frozen=True)
 class Mish(Activation):
@@ -265,6 +313,10 @@ class Mish(Activation):
     def backward(self, dy: Array, z: Array, y: Array, *, xp: Namespace) -> Array:
         t, rest = self._parts(z, xp)
         return dy * (t + rest)
+
+    def derivatives(self, z: Array, y: Array, *, xp: Namespace) -> Derivatives:
+        t, _ = self._parts(z, xp)
+        return times_z(z, t, composed(of_tanh(t), of_softplus(sigmoid(z, xp=xp))))
 
     def _parts(self, z: Array, xp: Namespace) -> tuple[Array, Array]:
         z = xp.minimum(z, 21.0)  # From here on t rounds to 1, and n could overflow.
@@ -287,6 +339,9 @@ class Exp(Activation):
 
     def backward(self, dy: Array, z: Array, y: Array, *, xp: Namespace) -> Array:
         return dy * y
+
+    def derivatives(self, z: Array, y: Array, *, xp: Namespace) -> Derivatives:
+        return y, y, y
 
 
 @editable
@@ -312,6 +367,10 @@ class Sin(Activation):
     def backward(self, dy: Array, z: Array, y: Array, *, xp: Namespace) -> Array:
         return dy * self.omega * xp.cos(self.omega * z)
 
+    def derivatives(self, z: Array, y: Array, *, xp: Namespace) -> Derivatives:
+        slope, square = self.omega * xp.cos(self.omega * z), self.omega * self.omega
+        return slope, -square * y, -square * slope
+
 
 @editable
 @dataclass(frozen=True)
@@ -332,6 +391,9 @@ class TopK(Activation):
 
     def backward(self, dy: Array, z: Array, y: Array, *, xp: Namespace) -> Array:
         return xp.where(self._is_kept(z, xp), dy, 0.0)
+
+    def derivatives(self, z: Array, y: Array, *, xp: Namespace) -> Derivatives:
+        return self.backward(xp.ones_like(z), z, y, xp=xp), None, None
 
     def _is_kept(self, z: Array, xp: Namespace) -> Array:
         # Written so that NaN is kept, and shows.

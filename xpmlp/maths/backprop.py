@@ -80,7 +80,7 @@ def forward(network: Network, parameters: Arrays, x: Array, context: Context) ->
     """Take `x` through each layer, and then through the output activation."""
     xp, p, passes = context.xp, context.place.arrays(parameters), []
     for i, layer in enumerate(network.layers):
-        if context.training:
+        if context.random:
             context.random.turn_to(i)
         passes.append(context.through(i, layer, x, p, need_dx=context.need_dx or i > 0))
         x = passes[-1].y

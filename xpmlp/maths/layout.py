@@ -8,9 +8,11 @@ import numpy as np
 
 from xpmlp.arrays import Array, Arrays
 from xpmlp.maths.activations import Activation
+from xpmlp.maths.contracts import is_ours
 from xpmlp.maths.layers import Activate, Columns, Dense, Embedding, Layer, Parallel, Parameter
 from xpmlp.maths.layers.base import Place
 from xpmlp.maths.layers.containers import Container
+from xpmlp.maths.layers.dropout import Dropout
 
 GROUPS = "weights", "biases", "others"
 
@@ -34,6 +36,8 @@ class Layout(NamedTuple):
     """The names of the `parameters` that would train, if their layers were not frozen."""
     size: int
     """How many numbers the parameters hold."""
+    may_draw: bool
+    """Whether any layer may ask for random numbers."""
     ids: tuple[tuple[int, int, int], ...]
     """For each embedding that reads inputs as they come: their start and stop, and its rows."""
 
@@ -60,10 +64,8 @@ def lay_out(layers: Sequence[Layer], n_inputs: int, frozen: Collection[int] = ()
     parameters = [p._replace(frozen=True) if p.name in still else p for p in parameters]
     root, size = Place((), tuple(places), n_inputs), sum(math.prod(p.shape) for p in parameters)
     weights, biases, others = map(tuple, groups)
-    kinds = weights, biases, others, untrained, held
-    return Layout(
-        root, tuple(sizes), tuple(parameters), *kinds, size, tuple(_ids(layers, n_inputs))
-    )
+    rest = weights, biases, others, untrained, held, size, names.may_draw
+    return Layout(root, tuple(sizes), tuple(parameters), *rest, tuple(_ids(layers, n_inputs)))
 
 
 class _Names:
@@ -72,10 +74,12 @@ class _Names:
     def __init__(self) -> None:
         self.parameters: dict[str, Parameter] = {}
         self.groups: dict[str, str] = {}
+        self.may_draw = False
         self._counts: dict[str, int] = {}
         self._known: dict[int, dict[str, str]] = {}
 
     def place(self, layer: Layer, n_inputs: int, *, is_frozen: bool) -> Place:
+        self.may_draw |= isinstance(layer, Dropout) or not is_ours(layer)
         if isinstance(layer, Container):
             inner: list[Place] = []
 

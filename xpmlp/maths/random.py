@@ -24,6 +24,11 @@ def hash32(word: Array) -> Array:
     return word ^ (word >> 16)
 
 
+def seed_after(seed: Any, draws: Any) -> Any:
+    """The seed for a model's next pass by hand, after `draws` of them since its last update."""
+    return (seed + draws * MULTIPLIERS[0]) & WORD
+
+
 @dataclass
 class Random:
     """The random numbers of one step, `t`, for the rows at `positions` of their epoch."""

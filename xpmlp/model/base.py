@@ -18,6 +18,7 @@ from xpmlp.maths.layers import Embedding
 from xpmlp.maths.layout import leaves
 from xpmlp.maths.network import Network
 from xpmlp.sparse import Sparse
+from xpmlp.training.inside import IS_INSIDE, refuse_outsider
 from xpmlp.training.limits import rows_per_step
 from xpmlp.training.loop import Hook, train
 from xpmlp.training.parameters import Parameters
@@ -62,6 +63,8 @@ class Model:
     @property
     def _state(self) -> TrainState:
         """The state as users may have left it, whose `parameters` are `Parameters`."""
+        if IS_INSIDE():
+            refuse_outsider("model")
         if (trainer := self._trainer) is not None:
             if trainer.lent_to != threading.get_ident():  # A signal handler, say, gets a copy.
                 return self._holding(trainer.state())
@@ -88,6 +91,8 @@ class Model:
         return TrainState(checked, optimizer, random)
 
     def _launcher(self, x: Array) -> Launcher:
+        if IS_INSIDE():
+            refuse_outsider("model")
         backend, dtype = get_backend(self.backend, x), self._network.dtype
         return check_launcher(backend, self.engine, self.n_threads, self.precision, dtype)
 

@@ -28,6 +28,7 @@ from xpmlp.maths.losses import LOSSES, Loss
 from xpmlp.maths.optimizers import Optimizer
 from xpmlp.maths.schedules import Schedule
 from xpmlp.maths.summary import name_of, table
+from xpmlp.model import along as derivatives
 from xpmlp.model import files, fitting, inspection, own_loop
 from xpmlp.model.base import Model, holder_of
 from xpmlp.model.optimizer_state import NamedState, from_names
@@ -35,6 +36,7 @@ from xpmlp.training.history import FitProgress, History
 from xpmlp.training.limits import check_model_fits
 from xpmlp.training.parameters import Parameters
 from xpmlp.training.passes import Cache, Step
+from xpmlp.training.stand_ins import gradients_along
 from xpmlp.training.state import RandomState, TrainState
 
 Callbacks = Sequence[Callable[[Any, History], bool | None]]
@@ -266,7 +268,8 @@ class MLP(Model):
         """
         if type(x) is np.ndarray and (a := self._predict_again(x)) is not None:
             return a
-        return library_of(x).asarray(self._outputs(x))
+        a = self._outputs(x)
+        return library_of(x).asarray(a)
 
     def classify(self, x: Array) -> Array:
         """Labels, of shape (rows,): the largest output, or whether a single output is above 0.5.
@@ -318,15 +321,37 @@ class MLP(Model):
         """
         return own_loop.backprop(self, x, y, sample_weight)
 
-    def forward(self, x: Array) -> Cache:
-        """A forward pass as in training, with all that `backward` needs. Dropout draws anew."""
-        return own_loop.forward(self, x)
+    def forward(self, x: Array, *, along: Sequence[Any] = (), order: int = 1) -> Cache:
+        """A forward pass as in training, with all that `backward` needs. Dropout draws anew.
 
-    def backward(self, cache: Cache, da: Array) -> Step:
+        Args:
+            along: Directions to differentiate the output along, for `cache.slopes`. Each is the
+                number of a column of `x`, or an array of the shape of `x`.
+            order: 2 gives `cache.curvatures` too.
+
+        >>> net = MLP([2, 1], ["exp"], init=lambda rng, shape: [[3.0], [1.0]])
+        >>> cache = net.forward([[0.0, 0.0]], along=[0], order=2)
+        >>> cache.slopes[0].tolist(), cache.curvatures[0].tolist()
+        ([[3.0]], [[9.0]])
+        """
+        if order == 1 and type(along) is tuple and not along:
+            return own_loop.forward(self, x)
+        return derivatives.forward(self, x, along, order)
+
+    def backward(
+        self, cache: Cache, da: Array = None, *, dslopes: Any = None, dcurvatures: Any = None
+    ) -> Step:
         """A backward pass for a loss of your own: `da` is its gradient for `cache.a[-1]`.
 
-        The gradients are for the weights as `forward` found them, whatever has changed since.
+        `dslopes` and `dcurvatures` list its gradients for `cache.slopes` and `cache.curvatures`.
+        None stands for zeros. The step is for the weights as `forward` found them.
         """
+        own_loop.check_cache(self, cache)
+        if cache._kept.along:
+            return derivatives.backward(self, cache, da, dslopes, dcurvatures)
+        if da is None or dslopes is not None or dcurvatures is not None:
+            gradients_along(cache, dslopes, dcurvatures)
+            da = np.zeros(cache.a[-1].shape) if da is None else da
         return own_loop.backward(self, cache, da)
 
     def update(self, step: Step, optimizer: Optimizer) -> None:

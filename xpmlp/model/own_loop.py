@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from xpmlp.arrays import Array, Arrays
+from xpmlp.arrays import Array, Arrays, Namespace
 from xpmlp.backend import NUMPY, Backend, get_backend, library_of
 from xpmlp.data import checks
 from xpmlp.data.sparse import dense_only
 from xpmlp.engines import Launcher, trees
 from xpmlp.engines.step import CompiledStep
 from xpmlp.maths.optimizers import Optimizer, OptimizerState, check_optimizer
-from xpmlp.maths.random import MULTIPLIERS, WORD
+from xpmlp.maths.random import seed_after
 from xpmlp.model.base import Model
 from xpmlp.training.parameters import Parameters
 from xpmlp.training.passes import (
@@ -29,6 +29,7 @@ from xpmlp.training.passes import (
     Step,
     TrainOnce,
     Update,
+    step_of,
 )
 from xpmlp.training.state import (
     DivergenceError,
@@ -51,6 +52,13 @@ class Kept(NamedTuple):
     outputs: list[Array]
     """Of each layer that holds no others."""
     saved: Saved | None
+    along: tuple[Any, ...] = ()
+    """For derivatives along the inputs: the data and the step of the way forward."""
+
+    def like(self, name: str, gradient: Array) -> tuple[Array, Namespace]:
+        """A parameter as the pass read it, in the library of its `gradient`; and that `xp`."""
+        library, names = library_of(gradient), [*self.net._state.parameters]
+        return library.asarray(self.state[names.index(name)]), library.xp
 
 
 def forward(net: Model, x: Array) -> Cache:
@@ -61,7 +69,8 @@ def forward(net: Model, x: Array) -> Cache:
 
 def backprop(net: Model, x: Array, y: Array, sample_weight: Array) -> Step:
     """The work of `MLP.backprop`."""
-    backend, library = get_backend(net.backend, x), library_of(x)
+    backend = get_backend(net.backend, x) if type(x) is ndarray else net._launcher(x).backend
+    library = library_of(x)
     data = checks.dataset(net._network, backend, dense_only(x), y, sample_weight)
     key = tuple([(x.shape, x.dtype) for x in data.values()]) if backend is NUMPY else None
     (there, back, loss), state = _draw(net, Backprop, data, key)
@@ -71,7 +80,7 @@ def backprop(net: Model, x: Array, y: Array, sample_weight: Array) -> Step:
 def _draw(net: Model, kind: Any, data: Arrays, key: Any) -> tuple[Any, tuple[Array, ...]]:
     """The result of a `ForwardPass` or a `Backprop` with new masks, and the state that it read."""
     (parameters, optimizer, random), step = net._state, net._steps.get(kind)
-    seed = np.asarray((random.seed + random.draws * MULTIPLIERS[0]) & WORD, np.int64)
+    seed = np.asarray(seed_after(random.seed, random.draws), np.int64)
     counters, arrays = (seed, optimizer.t if optimizer else NO_STEPS), parameters.unchecked()
     if step and (found := step.again(key, (*data.values(), *arrays, *counters))):
         arrays = tuple([array.copy() for array in arrays])
@@ -83,19 +92,23 @@ def _draw(net: Model, kind: Any, data: Arrays, key: Any) -> tuple[Any, tuple[Arr
         checked = parameters.checked(network.dtype, backend, net._names).values()
         with backend.active():
             arrays = tuple([backend.xp.asarray(array, copy=True) for array in checked])
-        values = _values(net, backend, (*arrays, *counters))
+        values = values_of(net, backend, (*arrays, *counters))
         found = net._compiled(kind(network)).call(data, values, launcher, key=key)
     random = RandomState(random.seed, random.epochs, random.draws + 1)
     vars(net)["_held"] = TrainState(parameters, optimizer, random)
     return found, (*arrays, *counters)
 
 
+def check_cache(net: Model, cache: Cache) -> None:
+    """Refuse anything but the cache of one of this model's passes."""
+    _check_type("cache", cache, Cache, "forward")
+    if cache._kept.net is not net or cache.x is None:
+        raise ValueError("cache is another model's, or a sum. Pass one from this model's forward.")
+
+
 def backward(net: Model, cache: Cache, da: Array) -> Step:
     """The work of `MLP.backward`."""
-    _check_type("cache", cache, Cache, "forward")
-    x, (owner, state, _, outputs, saved), step = cache.x, cache._kept, net._steps.get(BackwardPass)
-    if owner is not net:
-        raise ValueError("cache is another model's. Pass one from this model's forward.")
+    x, (_, state, _, outputs, saved, _), step = cache.x, cache._kept, net._steps.get(BackwardPass)
     if step and type(x) is ndarray and (found := step.again(x.shape, (x, *outputs, da, *state))):
         return _step(cache, found, None, NUMPY)
     network, launcher = net._network, net._launcher(x)
@@ -109,7 +122,7 @@ def backward(net: Model, cache: Cache, da: Array) -> Step:
     data = {name: backend.asarray(array, network.dtype) for name, array in given.items()}
     # What a forward pass on the reference engine saved, only that engine can read.
     is_usable = saved and net.engine != "compiled" and library_of(outputs[0]) == backend
-    values = _values(net, backend, state) | {"saved": saved if is_usable else None}
+    values = values_of(net, backend, state) | {"saved": saved if is_usable else None}
     launcher = replace(launcher, engine="reference") if is_usable else launcher
     found = net._compiled(BackwardPass(network)).call(data, values, launcher, key=x.shape)
     return _step(cache, found, None, library_of(x))
@@ -122,8 +135,14 @@ def update(net: Model, step: Step, optimizer: Optimizer) -> None:
     compiled = net._compiled(Update(network, check_optimizer(optimizer)))
     gradients = Parameters(network.layout, step.dw, step.db, {**step.dnorms, **step.statistics})
     arrays = *gradients.unchecked(), *parameters.unchecked()
-    if not (found := state and compiled.again(_form(state, {}), (*arrays, *_arrays(state)))):
-        launcher, labels = net._launcher(step.x), ("dw", "db", "dnorms")
+    if not (
+        found := state
+        and compiled.again(form_of_state(state, {}), (*arrays, *arrays_of_state(state)))
+    ):
+        launcher, labels = (
+            net._launcher(arrays[0] if step.x is None else step.x),
+            ("dw", "db", "dnorms"),
+        )
         # A gradient that has overflowed is divergence, and is reported as that.
         given = gradients.checked(network.dtype, launcher.backend, labels, finite=False)
         found = _descend(net, compiled, {}, {"gradients": given}, launcher)
@@ -136,7 +155,10 @@ def train_once(net: Model, data: Arrays, optimizer: Optimizer, launcher: Launche
     parameters, state, random = net._state
     step, seed = net._compiled(TrainOnce(net._network, optimizer)), np.asarray(random.seed, "int64")
     arrays = *data.values(), seed, *parameters.unchecked()
-    if not (found := state and step.again(_form(state, data), (*arrays, *_arrays(state)))):
+    if not (
+        found := state
+        and step.again(form_of_state(state, data), (*arrays, *arrays_of_state(state)))
+    ):
         found = _descend(net, step, data, {"seed": launcher.backend.asarray(seed)}, launcher)
     if not math.isfinite(loss := float(found.pop())):
         raise DivergenceError(f"the loss was {loss} in epoch 1")
@@ -150,15 +172,17 @@ def _descend(
 ) -> list[Any]:
     """The result of an `Update` or a `TrainOnce`, with all of the model's state checked first."""
     old = net._checked_state(backend := launcher.backend)
-    state = optimizer_state_for(step.step.optimizer, old, net._network.layout, backend)
+    given = step.step.optimizer, old.optimizer, old.parameters, net._network.layout
+    with backend.active():
+        state = optimizer_state_for(*given, backend.xp)
     values = more | {"parameters": old.parameters, "optimizer": state}
-    found: list[Any] = step.call(data, values, launcher, key=_form(state, data))
+    found: list[Any] = step.call(data, values, launcher, key=form_of_state(state, data))
     new = dict(Parameters(net._network.layout, *found[:3]))
     check_converged(trees.flatten({"parameters": new, "optimizer": found[3]}), backend)
     return found
 
 
-def _values(net: Model, backend: Backend, state: tuple[Array, ...]) -> dict[str, Any]:
+def values_of(net: Model, backend: Backend, state: tuple[Array, ...]) -> dict[str, Any]:
     """The state of a pass, on `backend`, from the arrays that `Kept` has of it."""
     *arrays, seed, t = map(backend.asarray, state)
     names = (p.name for p in net._network.layout.parameters)
@@ -176,23 +200,21 @@ def _step(cache: Cache, found: list[Any], loss: float | None, library: Backend) 
     """From the result of `BackwardPass`, as arrays of the user's `library`."""
     if library is not NUMPY or type(found[4]) is not ndarray:
         found = trees.map_arrays(library.asarray, found)
-    kept, (dz, da, dw, db, dx, dnorms) = cache._kept, found
-    shown = cache.x, [*cache.z], [*cache.a]
-    return Step(*shown, kept, loss, dz, da, dw, db, dx, dnorms, dict(kept.statistics))
+    return step_of(cache, found, loss)
 
 
-def _form(state: OptimizerState, data: Arrays) -> tuple[Any, ...]:
+def form_of_state(state: OptimizerState, data: Arrays) -> tuple[Any, ...]:
     """What tells apart two updates of one network, beside the values of their arrays."""
-    rows = [(x.shape, x.dtype) for x in data.values()]
+    rows = [(x.shape, x.dtype) for x in data.values()] if data else ()
     return state.kind, state.averages is None, *state.slots, *state.skipped, *rows
 
 
-def _arrays(state: OptimizerState) -> list[Array]:
+def arrays_of_state(state: OptimizerState) -> list[Array]:
     """The arrays that `trees.flatten` gives of an optimizer's state, in a fraction of its time."""
     arrays = [state.t]
-    for named in (*state.slots.values(), state.skipped, state.averages or {}):
+    for named in state.slots.values():
         arrays += named.values()
-    return arrays
+    return [*arrays, *state.skipped.values(), *(state.averages or {}).values()]
 
 
 def _check_type(name: str, value: object, kind: type, source: str) -> None:

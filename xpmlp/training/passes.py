@@ -32,6 +32,10 @@ class Cache:
     a: list[Array]
     """Each layer's output, after any residual connection. `a[-1]` is the network's."""
     _kept: Any = field(repr=False)
+    slopes: list[Array] = field(default_factory=list, kw_only=True)
+    """For each direction in `along`, the first derivative of the network's output along it."""
+    curvatures: list[Array] = field(default_factory=list, kw_only=True)
+    """With `order=2`, the second derivative along each direction."""
 
 
 @dataclass
@@ -56,6 +60,26 @@ class Step(Cache):
         """`dw`, `db` and `dnorms` by the names in `MLP.parameters`. They may be edited here too."""
         return Parameters(self._kept.net._network.layout, self.dw, self.db, self.dnorms)
 
+    def __add__(self, other: "Step") -> "Step":
+        """A step for `update`, with the sum of two passes' gradients, and the L2 penalty once."""
+        if not isinstance(other, Step):
+            return self if isinstance(other, int) and not other else NotImplemented  # For `sum`.
+        if (net := self._kept.net) is not other._kept.net:
+            raise ValueError("These steps are of two models. Add only those of one.")
+        network, mine, theirs = net._network, self.gradients, other.gradients
+        total, penalty = {name: mine[name] + theirs[name] for name in mine}, 0.0
+        for p in network.layout.parameters if network.l2 else ():
+            if p.decay and not p.frozen:
+                w, xp = other._kept.like(p.name, total[p.name])
+                total[p.name] = total[p.name] - network.l2 * p.decay * w
+                penalty = penalty + 0.5 * network.l2 * p.decay * xp.sum(w * w)
+        loss = None if self.loss is None or other.loss is None else self.loss + other.loss - penalty
+        loss = float(loss) if loss is not None and type(self.loss) is float else loss
+        dw, db, dnorms = network.layout.by_kind(total)
+        return Step(None, [], [], other._kept, loss, [], [], dw, db, None, dnorms, other.statistics)
+
+    __radd__ = __add__
+
 
 @dataclass
 class Saved:
@@ -74,7 +98,8 @@ class ForwardPass(NamedTuple):
         x = backprop.scaled(network, batch.rows_of(values["x"]), xp)
         there = backprop.forward(network, values["parameters"], x, context)
         flag = nonfinite_flag(steps.sentinels(network, values["parameters"], there), xp)
-        return {RESULT: _forward(network, values, there, context, outputs), NONFINITE: flag}
+        shown = shown_forward(network, values["parameters"], there, context)
+        return {RESULT: [*shown, outputs, Saved(there)], NONFINITE: flag}
 
 
 class BackwardPass(NamedTuple):
@@ -99,7 +124,7 @@ class BackwardPass(NamedTuple):
         back = backprop.backward(network, parameters, there.passes, dz, xp)
         backprop.penalize(network, parameters, back.gradients, da.shape[0], xp)
         flag = nonfinite_flag([da], xp)
-        return {RESULT: _backward(network, there, back, da, xp), NONFINITE: flag}
+        return {RESULT: shown_backward(network, there, back, da, xp), NONFINITE: flag}
 
 
 class Backprop(NamedTuple):
@@ -113,9 +138,13 @@ class Backprop(NamedTuple):
         loss, there, back = backprop.backprop(network, values["parameters"], rows, context)
         targets = objective.targets(network, there.a, rows.y, rows.s, xp=xp)
         da = objective.da(network, there.a, targets, xp=xp)
-        first = _forward(network, values, there, context, outputs)
+        first = shown_forward(network, values["parameters"], there, context)
+        first += outputs, Saved(there)
         flag = nonfinite_flag(steps.sentinels(network, values["parameters"], there), xp)
-        return {RESULT: [first, _backward(network, there, back, da, xp), loss], NONFINITE: flag}
+        return {
+            RESULT: [first, shown_backward(network, there, back, da, xp), loss],
+            NONFINITE: flag,
+        }
 
 
 class Update(NamedTuple):
@@ -176,18 +205,27 @@ def _replayed(passed: Pass, outputs: Iterator[Array]) -> Pass:
     return passed._replace(y=y, saved=saved)
 
 
-def _forward(
-    network: Network, values: Tree, there: Forward, context: Context, outputs: list[Array]
-) -> list[Any]:
+def shown_forward(network: Network, parameters: Arrays, there: Forward, context: Context) -> Any:
+    """What a `Cache` shows: x, z and a; and then the untrained arrays, as they are to be."""
     z, a = steps.inputs_of_activations(network, there), [x.y for x in there.passes[:-1]]
-    latest = {**values["parameters"], **context.statistics}
+    latest = {**parameters, **context.statistics}
     statistics = {name: latest[name] for name in network.layout.untrained}
-    return [there.passes[0].x, z, [*a, there.a], statistics, outputs, Saved(there)]
+    return [there.passes[0].x, z, [*a, there.a], statistics]
 
 
-def _backward(
+def shown_backward(
     network: Network, there: Forward, back: Backward, da: Array, xp: Namespace
 ) -> list[Any]:
+    """What a `Step` shows beside its `Cache`: dz, da, dw, db, dx and dnorms."""
     dw, db, dnorms = network.layout.by_kind(back.gradients)
     dx = back.dx if network.input_scale == 1 else back.dx * network.input_scale
     return [steps.slopes_at_z(network, there, back, xp), [*back.dy[:-1], da], dw, db, dx, dnorms]
+
+
+def step_of(cache: Cache, shown: list[Any], loss: Any) -> Step:
+    """A `Step` from a `Cache`, what `shown_backward` gave, and the loss if it is known."""
+    kept, (dz, da, dw, db, dx, dnorms) = cache._kept, shown
+    forward = cache.x, [*cache.z], [*cache.a], kept
+    step = Step(*forward, loss, dz, da, dw, db, dx, dnorms, dict(kept.statistics))
+    step.slopes, step.curvatures = cache.slopes, cache.curvatures
+    return step

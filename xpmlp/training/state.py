@@ -3,15 +3,14 @@
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from xpmlp.arrays import Arrays
-from xpmlp.backend import Backend, to_numpy
+from xpmlp.arrays import Arrays, Namespace
+from xpmlp.backend import Backend
 from xpmlp.data.checks import first_nonfinite
 from xpmlp.maths.contracts import refuse
 from xpmlp.maths.layout import Layout
 from xpmlp.maths.optimizers import Optimizer, OptimizerState, kind_of
 from xpmlp.training.history import History
+from xpmlp.validation import FormulaError
 
 
 class DivergenceError(FloatingPointError, ValueError):
@@ -46,35 +45,32 @@ class TrainState(NamedTuple):
 
 
 def optimizer_state_for(
-    optimizer: Optimizer, state: TrainState, layout: Layout, backend: Backend
+    optimizer: Optimizer,
+    old: OptimizerState | None,
+    parameters: Arrays,
+    layout: Layout,
+    xp: Namespace,
 ) -> OptimizerState:
-    """The state that `optimizer` goes on from, which is new if another kind wrote the last.
+    """The state that `optimizer` goes on from, which is new if another kind wrote the `old` one.
 
     An average is no part of the kind: one that is newly asked for starts at the parameters.
     """
-    old, parameters, kind, xp = state.optimizer, state.parameters, kind_of(optimizer), backend.xp
-    zero = backend.asarray(np.int64(0))
+    like, kind = next(iter(parameters.values())), kind_of(optimizer)
+    zeros = partial(xp.zeros, dtype=like.dtype, device=like.device)
     shapes = {slot: _slot_shapes(optimizer, slot, layout) for slot in optimizer.slots}
     if old is None or (old.kind or kind) != kind or old.slots.keys() != shapes.keys():
-        dtype = next(iter(parameters.values())).dtype
-        with backend.active():
-            zeros = partial(xp.zeros, dtype=dtype, device=zero.device)
-            slots = {slot: {k: zeros(x) for k, x in shapes[slot].items()} for slot in shapes}
-        old = OptimizerState(kind, zero, slots, {})
+        slots = {slot: {k: zeros(x) for k, x in shapes[slot].items()} for slot in shapes}
+        old = OptimizerState(kind, zeros((), dtype=xp.int64), slots, {})
     for slot, named in shapes.items():
         for name, shape in named.items():
             if (found := tuple(old.slots[slot][name].shape)) != shape:
-                raise ValueError(
+                raise FormulaError(
                     f"optimizer_state['{name}.{slot}'] has shape {found}, but {kind} needs "
                     f"{shape}. Assign that, or optimizer_state = None."
                 )
-    skipped = {**dict.fromkeys(layout.frozen, zero), **old.skipped}
-    if old.kind is None and old.slots:  # A file of format 1 does not say since when.
-        for name in layout.frozen:
-            is_used = any(to_numpy(slot[name]).any() for slot in old.slots.values())
-            skipped[name] = zero if is_used else old.t
+    skipped = {k: zeros((), dtype=xp.int64) for k in layout.frozen if k not in old.skipped}
     averages = None if optimizer.ema is None else old.averages or dict(parameters)
-    return OptimizerState(kind, old.t, old.slots, skipped, averages)
+    return OptimizerState(kind, old.t, old.slots, old.skipped | skipped, averages)
 
 
 def _slot_shapes(optimizer: Optimizer, slot: str, layout: Layout) -> dict[str, tuple[int, ...]]:

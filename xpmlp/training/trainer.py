@@ -171,7 +171,9 @@ class Trainer:
 
     def _optimizer_state(self, state: TrainState) -> OptimizerState:
         train, backend = self.step.step, self.launcher.backend
-        return optimizer_state_for(train.optimizer, state, train.network.layout, backend)
+        given = state.optimizer, state.parameters, train.network.layout
+        with backend.active():
+            return optimizer_state_for(train.optimizer, *given, backend.xp)
 
     def _load(self, part: Part) -> StepRun:
         if (run := self._run) is None:

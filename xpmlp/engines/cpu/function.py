@@ -1,6 +1,9 @@
 """A compiled program as a function: one step, from the caller's arrays to new ones."""
 
 import ctypes
+import math
+import sys
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -18,6 +21,30 @@ from xpmlp.engines.signature import shape_of
 
 STEPS_DONE = int(Control.STEPS_DONE)
 _entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.py_object)
+LARGE, KEPT = 2**17, 3
+
+
+class Recycler:
+    """New arrays of one large form, in the memory of earlier ones that nobody holds any more.
+
+    The C library gives such blocks back to the system, and touching new pages can take longer
+    than the step that fills them.
+    """
+
+    def __init__(self, shape: tuple[int, ...], dtype: Any) -> None:
+        self._form, self.size = (shape, dtype), math.prod(shape) * dtype.itemsize
+        self._blocks: list[tuple[Array, int, int]] = []
+        """Each with where its aligned part begins, and its count of references when unused."""
+
+    def take(self) -> Array:
+        for block in self._blocks:
+            if sys.getrefcount(block[0]) == block[2]:  # Every view refers to its base.
+                return np.ndarray(*self._form, block[0], block[1])
+        alone = [np.empty(self.size + 64, np.uint8)]
+        unused = sys.getrefcount(alone[0])
+        block = alone[0], -address(alone[0]) % 64, unused
+        self._blocks = [block, *self._blocks[: KEPT - 1]]
+        return np.ndarray(*self._form, block[0], block[1])
 
 
 class CpuFunction:
@@ -42,7 +69,8 @@ class CpuFunction:
         space.control[Control.CONTRACT] = address(self._contract)
         space.control[Control.BATCH_SIZE] = batch_size
         space.control[Control.STEPS_WANTED] = 1
-        self._expect(1)
+        self._expect(batch_size)
+        self.size += KEPT * sum(recycler.size for _, recycler in self._large)
 
         self._enter = _entry(jit.addresses([Enter()], built.target)[Enter()])
         self._address = ctypes.c_void_p(space.control_address)
@@ -53,9 +81,9 @@ class CpuFunction:
             self._space.set_constants(constants)
         if self._has_rows and len(arrays[0]) != self._n_rows:
             self._expect(len(arrays[0]))
-        outputs = []
-        for form in self._sized:
-            outputs.append(np.empty(*form))
+        outputs = [*starmap(np.empty, self._sized)]
+        for place, recycler in self._large:
+            outputs[place] = recycler.take()
         if self._crew is None:
             self._enter(self._address, (*arrays, *outputs))
         else:
@@ -68,4 +96,8 @@ class CpuFunction:
             (tuple(n_rows if n is BATCH else n for n in shape), dtype)
             for shape, dtype in self._outputs
         ]
+        sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in self._sized]
+        self._large = [(i, Recycler(*self._sized[i])) for i, n in enumerate(sizes) if n >= LARGE]
+        for place, _ in self._large:
+            self._sized[place] = ((0,),)
         self._n_rows = self._control[Control.N_ROWS] = n_rows

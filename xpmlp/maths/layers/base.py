@@ -9,7 +9,9 @@ import numpy as np
 
 from xpmlp.arrays import Array, Arrays, Namespace
 from xpmlp.maths import contracts
+from xpmlp.maths.layers.jets import Jet, plus
 from xpmlp.maths.random import Random
+from xpmlp.validation import FormulaError
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -38,6 +40,12 @@ class Layer(ABC):
     untrained: tuple[str, ...] = ()
     """The names of those of its arrays that need no gradient, such as a running mean."""
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Derivatives belong to one `forward`. Inherited by another, they would be wrong."""
+        super().__init_subclass__(**options)
+        if "forward" in vars(cls) and "forward_along" not in vars(cls):
+            cls.forward_along = Layer.forward_along  # type: ignore[method-assign]
+
     def init(self, n_inputs: int, rng: "np.random.Generator") -> Arrays:
         """The layer's starting arrays by name: NumPy scalars, vectors and matrices."""
         return {}
@@ -49,6 +57,21 @@ class Layer(ABC):
     @abstractmethod
     def backward(self, dy: Array, saved: Any, p: Any, *, xp: Namespace) -> tuple[Array, Any]:
         """dx = ∂L/∂x from dy = ∂L/∂y, and a dict with the gradient of each trained array."""
+
+    def forward_along(self, x: Jet, saved: Any, p: Any, *, xp: Namespace) -> Jet:
+        """Optional: y' and y'' along a direction, from x' and x''. The second may be None."""
+        raise FormulaError(
+            f"{type(self).__name__} has no derivatives along its inputs. Leave it out of this "
+            "network, or give it forward_along and backward_along."
+        )
+
+    def backward_along(self, dy: Jet, x: Jet, saved: Any, p: Any, *, xp: Namespace) -> Any:
+        """Optional: from the gradients for y' and y'', three things. None stands for zeros.
+
+        They are the gradients for x' and x''; what this adds to dx; and a dict of what it adds to
+        the gradients of the layer's arrays.
+        """
+        return Layer.forward_along(self, x, saved, p, xp=xp)
 
     def outline(self, n_inputs: int) -> tuple[Shapes, int]:
         """The shapes of the layer's arrays, and its number of outputs. By default, it is run."""
@@ -99,6 +122,8 @@ class Pass(NamedTuple):
     y: Array
     saved: Any
     need_dx: bool = True
+    extra: Array = None
+    """What a loss on the derivatives along the inputs adds to dx."""
 
 
 @dataclass
@@ -165,4 +190,4 @@ def back_through(layer: Layer, dy: Array, passed: Pass, p: Any, xp: Namespace) -
         return layer.backward(dy, passed.saved, p, xp=xp)
     result = layer.backward(*contracts.lent(layer, xp, dy, passed.saved, p), xp=xp)
     dx, dp = contracts.gradients(layer, result, passed.x, p, xp, need_dx=passed.need_dx)
-    return dx, dp
+    return plus(dx, passed.extra), dp

@@ -7,8 +7,10 @@ import numpy as np
 
 from xpmlp.arrays import Array, Arrays, Namespace
 from xpmlp.maths.activations import Activation, activate, back_through_activation
+from xpmlp.maths.contracts import lent
 from xpmlp.maths.initializers import INITIALIZERS, Initializer, draw_matrix
 from xpmlp.maths.layers.base import Context, Layer, Parameter, Shapes
+from xpmlp.maths.layers.jets import Jet, back_through_elementwise, plus, through_elementwise
 from xpmlp.validation import count, flag, number, one_of
 
 
@@ -69,6 +71,17 @@ class Dense(Layer):
             gradients["biases"] = xp.sum(dz, axis=0)
         return dz @ (w if self.tied else w.T) if need_dx else None, gradients
 
+    def forward_along(self, x: Jet, saved: Any, p: Arrays, *, xp: Namespace) -> Jet:
+        w = p["weights"].T if self.tied else p["weights"]
+        return x.mapped(lambda v: v @ w)
+
+    def backward_along(self, dz: Jet, x: Jet, saved: Any, p: Arrays, *, xp: Namespace) -> Any:
+        w, dw = p["weights"].T if self.tied else p["weights"], None
+        for v, dv in zip(x, dz, strict=True):
+            if v is not None and dv is not None:
+                dw = plus(dw, dv.T @ v if self.tied else v.T @ dv)
+        return dz.mapped(lambda dv: dv @ w.T), None, {} if dw is None else {"weights": dw}
+
     def outline(self, n_inputs: int) -> tuple[Shapes, int]:
         shapes: Shapes = {
             "weights": (self.width, n_inputs) if self.tied else (n_inputs, self.width)
@@ -97,6 +110,15 @@ class Activate(Layer):
     def backward(self, dy: Array, saved: Any, p: Arrays, *, xp: Namespace) -> tuple[Array, Arrays]:
         z, y = saved
         return back_through_activation(self.activation, dy, z, y, xp), {}
+
+    def forward_along(self, z: Jet, saved: Any, p: Arrays, *, xp: Namespace) -> Jet:
+        return through_elementwise(z, self._derivatives(saved, xp))
+
+    def backward_along(self, dy: Jet, z: Jet, saved: Any, p: Arrays, *, xp: Namespace) -> Any:
+        return *back_through_elementwise(dy, z, self._derivatives(saved, xp)), {}
+
+    def _derivatives(self, saved: Any, xp: Namespace) -> Any:
+        return self.activation.derivatives(*lent(self.activation, xp, *saved), xp=xp)
 
     def outline(self, n_inputs: int) -> tuple[Shapes, int]:
         return {}, n_inputs

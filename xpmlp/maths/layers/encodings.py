@@ -8,6 +8,7 @@ import numpy as np
 
 from xpmlp.arrays import Array, Arrays, Namespace
 from xpmlp.maths.layers.base import Context, Layer, Shapes
+from xpmlp.maths.layers.jets import Jet, back_through_elementwise, through_elementwise
 from xpmlp.segments import segment_sum
 from xpmlp.validation import check_field, count
 
@@ -84,6 +85,23 @@ class FourierFeatures(Layer):
         (s, c), n = saved, self.n_frequencies
         return 2 * math.pi * ((dy[:, :n] * c - dy[:, n:] * s) @ p["frequencies"].T), {}
 
+    def forward_along(self, x: Jet, saved: Any, p: Arrays, *, xp: Namespace) -> Jet:
+        return through_elementwise(*self._as_elementwise(x, saved, p, xp))
+
+    def backward_along(self, dy: Jet, x: Jet, saved: Any, p: Arrays, *, xp: Namespace) -> Any:
+        def back(d: Array) -> Array:
+            n = self.n_frequencies
+            return 2 * math.pi * ((d[:, :n] + d[:, n:]) @ p["frequencies"].T)
+
+        dangles, extra = back_through_elementwise(dy, *self._as_elementwise(x, saved, p, xp))
+        return dangles.mapped(back), None if extra is None else back(extra), {}
+
+    def _as_elementwise(self, x: Jet, saved: Any, p: Arrays, xp: Namespace) -> tuple[Jet, Any]:
+        """The jet of each output's angle, and the output's three derivatives for its angle."""
+        (s, c), angles = saved, x.mapped(lambda v: (2 * math.pi * v) @ p["frequencies"])
+        first, second = xp.concat([c, -s], axis=1), -xp.concat([s, c], axis=1)
+        return angles.mapped(lambda v: xp.concat([v, v], axis=1)), (first, second, -first)
+
     def outline(self, n_inputs: int) -> tuple[Shapes, int]:
         return {"frequencies": (n_inputs, self.n_frequencies)}, 2 * self.n_frequencies
 
@@ -110,6 +128,12 @@ class Columns(Layer):
         before = [xp.zeros_like(x[:, : self.start])] if self.start else []
         after = [xp.zeros_like(x[:, self.stop :])] if self.stop < x.shape[1] else []
         return xp.concat([*before, dy, *after], axis=1), {}
+
+    def forward_along(self, x: Jet, saved: Any, p: Arrays, *, xp: Namespace) -> Jet:
+        return x.mapped(lambda v: v[:, self.start : self.stop])
+
+    def backward_along(self, dy: Jet, x: Jet, saved: Any, p: Arrays, *, xp: Namespace) -> Any:
+        return dy.mapped(lambda d: self.backward(d, saved, p, xp=xp)[0]), None, {}
 
     def outline(self, n_inputs: int) -> tuple[Shapes, int]:
         if self.stop > n_inputs:
