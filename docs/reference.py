@@ -11,19 +11,8 @@ import xpmlp
 import xpmlp.maths.layers
 
 MODELS = (
-    *(
-        "MLP",
-        "load",
-        "check_gradients",
-        "compile",
-        "lbfgs",
-        "Random",
-        "History",
-        "Step",
-        "MLPClassifier",
-        "MLPRegressor",
-    ),
-    *("TabularClassifier", "TabularRegressor"),
+    *("MLP", "load", "fit_many", "predict_many", "check_gradients", "compile", "lbfgs", "Random"),
+    *("History", "Step", "MLPClassifier", "MLPRegressor", "TabularClassifier", "TabularRegressor"),
 )
 FILES = "read_table", "read_pictures", "Pictures", "PictureClassifier"
 OPTIMIZERS = "SGD", "Adam", "AdamW", "RMSprop", "Muon"

@@ -17,6 +17,7 @@ from xpmlp.maths.optimizers import SGD, Adam, AdamW, Muon, Optimizer, RMSprop
 from xpmlp.maths.schedules import Schedule
 from xpmlp.model import MLP
 from xpmlp.model.compiled import compile
+from xpmlp.model.many import fit_many, predict_many
 from xpmlp.model.own_objective import lbfgs
 from xpmlp.segments import segment_sum
 from xpmlp.training.generator import Random
@@ -66,11 +67,13 @@ __all__ = [
     "check_backend",
     "check_gradients",
     "compile",
+    "fit_many",
     "get_backend",
     "layers",
     "lbfgs",
     "load",
     "losses",
+    "predict_many",
     "schedules",
     "segment_sum",
 ]

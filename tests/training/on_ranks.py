@@ -253,3 +253,14 @@ def test_ranks_share_out_the_cpus_that_they_have_in_common(monkeypatch):
 def test_a_communicator_of_one_rank_changes_no_bit():
     net, alone = network(), network()
     assert_same_fit(net, net.fit(X, Y, comm=MPI.COMM_SELF), alone, alone.fit(X, Y), 0.0)
+
+
+def test_ranks_share_out_many_networks_and_each_ends_with_all():
+    seen, nets, twins = set(), *([network(seed=i) for i in range(4)] for _ in range(2))
+    note = [lambda net, history: seen.add(nets.index(net))]
+    histories = xpmlp.fit_many(nets, X, Y, epochs=2, callbacks=note, comm=COMM)
+
+    assert seen == set(range(RANK, 4, COMM.size))
+    assert histories == [twin.fit(X, Y, epochs=2) for twin in twins]
+    for net, twin in zip(nets, twins, strict=True):
+        assert_same_bits(parameters(net), parameters(twin))

@@ -45,7 +45,7 @@ def _version() -> str:
 
 
 def _cpu_engine() -> str:
-    """Only running it shows that it works."""
+    """A line that says whether the CPU engine works, found by running a tiny model."""
     try:
         MLP([1, 1], backend="numpy", engine="compiled").predict(np.zeros((1, 1)))
     except EngineError as error:

@@ -22,7 +22,7 @@ class Option:
     name: str
     commands: str
     read: Callable[[str], Any]
-    """From its text. A ValueError says what is wanted instead. `bool` makes it a switch."""
+    """Parses the option's text, or raises ValueError. `bool` makes the option a switch."""
     value: str
     """How `--help` shows its value."""
     help: str

@@ -115,7 +115,7 @@ def _net(options: Namespace, n_inputs: int, n_classes: int) -> MLP:
 
 
 def _split(paths: list[Path], options: Namespace) -> Array:
-    """As `_parts`, by the folder's own split. With no `test/`, it is `val/` that is held out."""
+    """Each picture's part, by the folder's own split. With no `test/`, `val/` is held out."""
     split = split_of(options.data, paths)
     places = {"train": 0, "validation": 1 if "test" in split.values() else 2, "test": 2}
     return np.array([places[split.get(path, "train")] for path in paths])

@@ -12,7 +12,7 @@ def say(*lines: str) -> None:
 
 
 def remark(*lines: str) -> None:
-    """On stderr, which keeps it out of any CSV or JSON."""
+    """Print `lines` on stderr, which keeps them out of any CSV or JSON."""
     print(*map(visible, lines), sep="\n", file=sys.stderr)
 
 

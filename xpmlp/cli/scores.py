@@ -15,7 +15,7 @@ from xpmlp.io.labels import label_key
 
 MOST_CLASSES = 2_000
 MOST_CLASSES_PRINTED = 30
-"""In a confusion matrix."""
+"""The most classes for which a confusion matrix is printed."""
 
 
 @dataclass(frozen=True)

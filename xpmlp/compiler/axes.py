@@ -145,7 +145,7 @@ def concat(arrays: list[Symbol], axis: int) -> Symbol:
 
 
 def take(x: Symbol, indices: Symbol, axis: int) -> Symbol:
-    """As NumPy's. An index out of range gives another entry of `x`, never other memory."""
+    """Symbolic `take`. An index out of range gives another entry of `x`, never other memory."""
     axis, graph = normalize_axis_index(axis, x.ndim), x.graph
     extents = (*x.extents[:axis], *indices.extents, *x.extents[axis + 1 :])
     if axis > 0:
@@ -168,7 +168,7 @@ def take(x: Symbol, indices: Symbol, axis: int) -> Symbol:
 
 
 def take_along_axis(x: Symbol, indices: Symbol, axis: int) -> Symbol:
-    """As NumPy's. An index out of range gives another entry of its row, never other memory."""
+    """Symbolic `take_along_axis`. An index out of range gives another entry of its row."""
     axis = normalize_axis_index(axis, x.ndim)
     if indices.ndim != x.ndim:
         raise ValueError(f"Indices of shape {indices.shape} do not suit an array of {x.shape}.")

@@ -30,7 +30,7 @@ class Stage:
         return [node for kernel in self.kernels for node in kernel]
 
     def chunk_rows(self, batch_size: int) -> int:
-        """Those of its nodes that go by chunks, or 0 if none does."""
+        """The rows in a chunk, for the stage's nodes that go by chunks, or 0 if none does."""
         return next((node.chunk_rows(batch_size) for node in self.nodes if node.chunks), 0)
 
 

@@ -160,7 +160,7 @@ class Reads:
         return self.watch.add_variable(scope.get, scope.__setitem__, name)
 
     def _visit_modules(self) -> None:
-        """Of a module, only those attributes count that some code names."""
+        """Record those attributes of the modules met that some code names."""
         done: set[tuple[ModuleType, str]] = set()
         while pairs := [(m, n) for m in self._modules for n in sorted(self._names)]:
             if done.issuperset(pairs):

@@ -40,7 +40,7 @@ class Symbol(Unknown):
     def __init__(self, graph: Graph, node: Node, extents: Extents, is_array: bool = False) -> None:
         self.graph, self.node, self.extents = graph, node, extents
         self.is_array = is_array or extents != ()
-        """With no axes, most of NumPy's results are scalars, which `+=` never edits."""
+        """False for what NumPy would give as a scalar, which `+=` never edits."""
         self.shares_memory = False
         """Whether NumPy's would be a view, or have one."""
 

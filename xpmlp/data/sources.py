@@ -75,7 +75,7 @@ class WindowSource:
     def __init__(self, feed: Feed, batch_size: int, shuffle: bool = True) -> None:
         self._feed, self._shuffle, self.ranks = feed, shuffle, feed.ranks
         self.n_rows = sum(feed.counts)
-        """Of all ranks, or 0 if they were not counted."""
+        """The number of rows on all ranks together, or 0 if they were not counted."""
         self._size = self.batch_size = min(batch_size, self.n_rows or batch_size)
         self.steps_per_epoch = -(-self.n_rows // self._size)
         self.state: dict[str, Any] = {"first_row": np.int64(0)}

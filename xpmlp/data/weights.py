@@ -22,7 +22,7 @@ class Tally:
     rows: int = 0
     largest: float = 0.0
     totals: Array = 0.0
-    """Of the weights in each class, in units of the `largest`, so that no sum overflows."""
+    """Each class's sum of weights, in units of the `largest`, so that no sum overflows."""
     weighted: bool = False
 
     def __add__(self, other: "Tally") -> "Tally":

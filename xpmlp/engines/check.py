@@ -112,7 +112,7 @@ def _run_trial(backend: str) -> dict[str, float]:
 
 
 def _last_error(stderr: str) -> str:
-    """After a fault, CuPy's destructors report it again and again as the process ends."""
+    """The line of `stderr` that names a fault, before CuPy's destructors repeat it."""
     return stderr.partition("Exception ignored")[0].strip().rpartition("\n")[2]
 
 

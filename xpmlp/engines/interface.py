@@ -40,7 +40,7 @@ class Batch(Protocol):
         """How many times the run has been through all the rows: an int64 scalar."""
 
     def rows_of(self, data: Array) -> Array:
-        """The rows of `data` at `positions`."""
+        """This batch's rows of `data`: those that its `positions` number."""
 
     def order(self, function: Callable[[Array, Array], Array]) -> Array:
         """`function(positions, sweep)`, which gives a number for each position.
@@ -164,7 +164,7 @@ class Function(Protocol):
     places: dict[str, int]
     """The index of each result, by its store's name."""
     nonfinite_flag: Any
-    """Its one entry is the last call's `NONFINITE`, or 0 if the program has none."""
+    """A buffer whose one entry is the last call's `NONFINITE`, or 0 if the program has none."""
 
     def __call__(self, arrays: tuple[object, ...], constants: Array) -> list[Array] | None:
         """The results for data and state like the job's, in its order; and for anything else, None.

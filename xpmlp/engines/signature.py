@@ -51,14 +51,14 @@ def data_leaves(inputs: tuple[Input, ...]) -> Iterator[tuple[str, int, str]]:
 
 @cache
 def dtype_for_kernels(dtype: Any) -> str:
-    """The same in the machine's byte order, unless C has no portable type for such a float."""
+    """The name of `dtype` in native byte order. Other sizes of float become float32 or float64."""
     if "float" in dtype.name and dtype.itemsize not in (4, 8):
         return "float32" if dtype.itemsize < 4 else "float64"
     return str(dtype.name)
 
 
 def readable(array: Array) -> Array:
-    """This copies only a host array that is not contiguous, not aligned, or not of a C type."""
+    """A host array as kernels read it: contiguous, aligned and of a C type. Copied if need be."""
     array = np.asarray(array, dtype_for_kernels(array.dtype), order="C")
     return array if array.flags.aligned else array.copy()
 

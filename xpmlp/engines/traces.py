@@ -14,7 +14,7 @@ from xpmlp.engines import trees
 from xpmlp.engines.interface import Batch
 
 MOST_VARIANTS = 8
-"""Of one form. A step has another wherever it looks at a number, as in `if self.momentum`."""
+"""The most traces of one form. A step needs another where it branches on a number."""
 
 
 class FlatProgram:
@@ -25,7 +25,7 @@ class FlatProgram:
         self.outputs: Any = None
         """The tree that the step last gave."""
         self.paths: list[str] = []
-        """Those of the arrays that the program last gave."""
+        """The paths of the arrays that the program last gave."""
 
     def __call__(self, values: Arrays, batch: Batch, *, xp: Namespace) -> Arrays:
         self.outputs = self._step({**values, **trees.rebuild(self._state, values)}, batch, xp=xp)

@@ -176,7 +176,7 @@ class Epochs:
 
 
 def _ready_the_records(model: Any, *, validating: bool, incremental: bool) -> None:
-    """Ready the fitted curves to grow. The best so far is forgotten, or it could end a fit."""
+    """Give the model its curves, and forget its best score, which could end a new fit."""
     model.n_iter_ = 0
     if not hasattr(model, "loss_curve_"):
         model.loss_curve_ = []

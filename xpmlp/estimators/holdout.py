@@ -92,7 +92,7 @@ def split_rows(
 
 
 def _of_lone_rows(classes: Array, counts: Array) -> str:
-    """In scikit-learn's words, which name the two classes of a binary problem False and True."""
+    """A sentence on classes of one row, in scikit-learn's words: two classes are False and True."""
     names = (classes > 0 if classes.max() == 1 else classes)[counts == 1].astype(str).tolist()
     return (
         " The least populated classes in y have only 1 member. "

@@ -12,7 +12,7 @@ from xpmlp.forks import cached_property
 
 
 class Randomness:
-    """For one call. As in scikit-learn, an integer seed starts afresh in every call."""
+    """The generator of one call. As in scikit-learn, an integer seed starts afresh in each."""
 
     def __init__(self, random_state: Any) -> None:
         self._given = random_state

@@ -23,7 +23,7 @@ SPLIT = re.compile(
 
 
 def pictures_in(path: Path) -> list[Path]:
-    """At any depth, in order of name. A file stands for itself."""
+    """The pictures in a folder at any depth, in order of name. A file stands for itself."""
     if path.is_file():
         return [path]
     if not (found := list(_walk(path, frozenset()))):

@@ -7,7 +7,7 @@ from typing import Any
 
 
 def read_json(path: Path) -> Any:
-    """In any Unicode encoding. A key that is given two values is an error."""
+    """A JSON file in any Unicode encoding. A key that is given two values is an error."""
     try:
         return json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
     except UnicodeError:

@@ -9,7 +9,7 @@ SHORT_WORDS = "no", "ok", "ja", "si", "sí", "up", "on"
 
 
 def label_key(label: Any) -> str:
-    """The same for "Yes", "yes" and "YES", but not for "AA", "Aa" and "aa"."""
+    """A key to match labels by: one for "Yes" and "YES", but three for "AA", "Aa" and "aa"."""
     text, lower = str(label), str(label).lower()
     is_word = lower in SHORT_WORDS or (len(text) > 2 and len(set(lower)) > 1)
     usual_case = text in (lower, text.upper(), text.title(), text.capitalize())

@@ -23,7 +23,7 @@ from xpmlp.validation import count
 VERSION = 2
 CODES = {"float32": "F32", "float64": "F64", "int64": "I64"}
 MOST_CHARACTERS = 45_000_000
-"""Of a description. Quoting may double it, and safetensors reads no header above 100 MB."""
+"""The longest description. Quoting may double it, and safetensors reads no more than 100 MB."""
 
 Description: TypeAlias = dict[str, Any]
 Expected: TypeAlias = Mapping[str, tuple[tuple[int, ...], str]]

@@ -162,7 +162,7 @@ def _log1p(do: Apply, number: Number, x: str) -> str:
 
 
 def _copysign(do: Apply, number: Number, x: str, y: str) -> str:
-    """Only its reciprocal shows that -0.0 is negative."""
+    """`x` with the sign of `y`. Only its reciprocal shows that -0.0 is negative."""
     negative = do("Less", do("Min", y, do("Div", number(1), y)), number(0))
     return do("Mul", do("Abs", x), do("Where", negative, number(-1), number(1)))
 

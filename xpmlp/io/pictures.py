@@ -20,7 +20,7 @@ from xpmlp.validation import count, flag
 Size: TypeAlias = int | Sequence[int]
 
 MOST_PIXELS = 1024 * 1024
-"""Of a picture as the network sees it. Pillow has a limit of its own on the files."""
+"""The most pixels that a network sees. Pillow has a limit of its own on the files."""
 FORMATS = "JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF"
 """Pillow would hand some others to outside programs."""
 ORIENTATION = 0x0112
@@ -178,7 +178,7 @@ def _in_8_bits(picture: Any) -> Any:
 
 
 def _opaque(picture: Any) -> Any:
-    """On white, as a viewer shows it. The colours under clear pixels are arbitrary."""
+    """A picture on white, as a viewer shows it. The colours under clear pixels are arbitrary."""
     from PIL import Image
 
     if not picture.has_transparency_data:

@@ -23,7 +23,7 @@ BUILT_IN: dict[str, type] = {
 NAMES = {kind: name for name, kind in BUILT_IN.items()}
 DTYPES = r"bool|u?int(8|16|32|64)|float(16|32|64)|str|object|(datetime|timedelta)64\[\w+\]"
 MOST_CHARACTERS = 2**24
-"""In an array of text, whose every item takes the room of the longest."""
+"""The most characters in an array of text, whose every item takes the room of the longest."""
 
 Formulas: TypeAlias = Mapping[str, Any]
 """A user's own formulas by name: each a class, or an object. Decoding adds the layers it meets."""

@@ -21,7 +21,7 @@ class Layout(NamedTuple):
     """The arrays of a network, and which layer has each."""
 
     root: Place
-    """Its inner places are those of the network's layers."""
+    """A place whose inner places are those of the network's layers."""
     sizes: tuple[int, ...]
     """The number of inputs, and then each layer's number of outputs."""
     parameters: tuple[Parameter, ...]

@@ -25,7 +25,7 @@ class Loss(ABC):
     """The last activations that it is defined for, if not all. The first is the default."""
 
     link: ClassVar[str | None] = None
-    """Its canonical link: the last activation after which the chain rule gives dz = a - y."""
+    """The canonical link: the last activation after which the chain rule gives dz = a - y."""
 
     targets: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
     """The lowest and highest valid `y`."""
@@ -56,7 +56,7 @@ class Loss(ABC):
 
 @dataclass(frozen=True)
 class BinaryCrossEntropy(Loss):
-    """For one yes-or-no label per output. Computed from z, so saturation does no harm.
+    """The loss for one yes-or-no label per output. From z, so saturation does no harm.
 
     forward    -y log(a) - (1 - y) log(1 - a) = softplus(z) - y z
     backward   (a - y) / (a (1 - a))
@@ -75,7 +75,7 @@ class BinaryCrossEntropy(Loss):
 
 @dataclass(frozen=True)
 class CrossEntropy(Loss):
-    """For one class per row; each row of y sums to 1. Computed from z, like the binary form.
+    """The loss for one class per row, where a row of y sums to 1. It is computed from z.
 
     forward    -y log(a)
     backward   -y / a

@@ -13,7 +13,7 @@ class Schedule(ABC):
 
     @abstractmethod
     def factor(self, epoch: Array, epochs: Array, *, xp: Namespace) -> Array:
-        """For the step taken after `epoch` of `epochs` epochs. `epoch` has a fraction."""
+        """The factor for the step after `epoch` of `epochs` epochs. `epoch` has a fraction."""
 
 
 @editable
@@ -72,7 +72,7 @@ class WarmUp(Schedule):
 @editable
 @dataclass(frozen=True)
 class OneCycle(Schedule):
-    """From `start` up to 1, which it reaches `peak` of the way through, and down to `final`."""
+    """A rate that rises from `start` to 1, `peak` of the way through, and falls to `final`."""
 
     peak: float = 0.3
     start: float = 0.04

@@ -77,7 +77,7 @@ class Arguments:
         return first
 
     def library(self) -> Backend:
-        """That of the results: the arrays', or with none, that of the step."""
+        """The array library for the results: the arrays' own, or with no arrays, the step's."""
         libraries = (library_of(x) for x in self.arrays)
         usual = NUMPY if self.arrays else self.launcher().backend
         return next((library for library in libraries if library is not NUMPY), usual)

@@ -35,12 +35,15 @@ ALIKE_ON_ALL_RANKS += ["class_weight", "patience", "resume"]
 SAME_ON_RESUMING = "optimizer", "epochs", "batch_size", "schedule", "class_weight", "shuffle"
 
 
-def fit(net: Any, given: Any) -> History:
-    """The work of `MLP.fit`. `given` has that method's arguments as its attributes."""
+def fit(net: Any, given: Any, show: Any = None, n_threads: int | None = None) -> History:
+    """The work of `MLP.fit`. `given` has that method's arguments as its attributes.
+
+    For one of many networks, `show` takes the place of a bar, and `n_threads` is its share.
+    """
     before = net._architecture, net._network, net._state, net._progress
     try:
         with Ranks(given.comm) as ranks:
-            return _fit(net, given, ranks)
+            return _fit(net, given, ranks, show, n_threads)
     except DivergenceError:
         net._architecture, net._network, net._held, net._progress = before
         raise
@@ -48,7 +51,7 @@ def fit(net: Any, given: Any) -> History:
         vars(net).pop("_stays_on_host", None)
 
 
-def _fit(net: Any, given: Any, ranks: Ranks) -> History:
+def _fit(net: Any, given: Any, ranks: Ranks, show: Any, n_threads: int | None) -> History:
     network, launcher = net._network, net._launcher(given.x)
     _check_settings(given)
     train = Train(network, given.optimizer, given.schedule, True, given.diagnostics)
@@ -58,6 +61,8 @@ def _fit(net: Any, given: Any, ranks: Ranks) -> History:
         ranks.check_alike(**vars(net._architecture), validation_data=validated, **alike)
         threads = ranks.threads()  # Every rank must ask.
         launcher = replace(launcher, n_threads=launcher.n_threads or threads)
+    elif n_threads:
+        launcher = replace(launcher, n_threads=n_threads)
     else:
         size = given.batch_size or sys.maxsize
         chosen = launcher_for(net.backend, launcher, train, given.x, size, given.epochs)
@@ -79,8 +84,8 @@ def _fit(net: Any, given: Any, ranks: Ranks) -> History:
 
     state = ranks.first_tree(net._checked_state(backend), backend)
     trainer = Trainer(step, state, source, launcher, progress, max(given.epochs, 1))
-    with progress_bar(given.epochs, given.progress) as trainer.show:
-        net._progress = None
+    with progress_bar(given.epochs, given.progress) as bar:
+        net._progress, trainer.show = None, show or bar
         net._train(trainer, given.epochs, between_epochs)
     if given.checkpoint is not None:
         files.write(given.checkpoint, net, net._checked_state(NUMPY), progress)

@@ -98,7 +98,7 @@ class MLP(Model):
     """
 
     _progress: FitProgress | None = None
-    """That of the checkpoint which the model came from, until it is trained on."""
+    """The fit's progress in the checkpoint that the model came from, until it is trained on."""
 
     def __init__(
         self,

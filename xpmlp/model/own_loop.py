@@ -50,7 +50,7 @@ class Kept(NamedTuple):
     """Copies of the parameters that the pass read, and then the seed and step of its masks."""
     statistics: Arrays
     outputs: list[Array]
-    """Of each layer that holds no others."""
+    """The output of each layer that holds no others."""
     saved: Saved | None
     along: tuple[Any, ...] = ()
     """For derivatives along the inputs: the data and the step of the way forward."""
@@ -190,14 +190,14 @@ def values_of(net: Model, backend: Backend, state: tuple[Array, ...]) -> dict[st
 
 
 def _cache(net: Model, found: list[Any], state: tuple[Array, ...], library: Backend) -> Cache:
-    """From the result of `ForwardPass`, with what it shows as arrays of the user's `library`."""
+    """A `Cache` of a `ForwardPass` result, whose visible arrays are of the user's `library`."""
     if library is not NUMPY or type(found[0]) is not ndarray:
         found = [*trees.map_arrays(library.asarray, found[:4]), *found[4:]]
     return Cache(found[0], found[1], found[2], Kept(net, state, *found[3:]))
 
 
 def _step(cache: Cache, found: list[Any], loss: float | None, library: Backend) -> Step:
-    """From the result of `BackwardPass`, as arrays of the user's `library`."""
+    """A `Step` of a `BackwardPass` result, in arrays of the user's `library`."""
     if library is not NUMPY or type(found[4]) is not ndarray:
         found = trees.map_arrays(library.asarray, found)
     return step_of(cache, found, loss)

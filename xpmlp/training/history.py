@@ -36,6 +36,8 @@ class History:
     """With `diagnostics`: for each layer, the share of units that no gradient reached."""
     snapshots: dict[int, dict[str, Array]] = field(default_factory=dict, repr=False)
     """With `snapshots`: the parameters by name, after that many epochs."""
+    diverged: bool = False
+    """In `fit_many`: whether the network diverged after these epochs, and was left as before."""
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds nothing of a GPU, so it opens on a machine without CuPy."""
@@ -74,7 +76,7 @@ class Patience:
     """Watches a figure that should fall, such as a loss."""
 
     limit: float
-    """It runs out after this many epochs in a row without a fall of more than `tolerance`."""
+    """How many epochs in a row may pass without the figure falling by more than `tolerance`."""
     tolerance: float = 0.0
     best: float = math.inf
     waited: int = 0
@@ -103,4 +105,4 @@ class FitProgress:
     stopped: bool = False
     """Whether a hook has ended the fit before its last epoch."""
     arguments: dict[str, str] = field(default_factory=dict)
-    """Those of the call that decide what it learns, each described in text."""
+    """The arguments of the fit that decide what it learns, each described in text."""

@@ -60,7 +60,7 @@ class Apply(NamedTuple):
 
 
 class ParallelRun(StepRun):
-    """A run of `Apply`, with one of `Contribute` beside it. A sweep is one batch.
+    """One MPI rank's training: each sweep sums all the ranks' terms for a batch, then updates.
 
     Every rank must make the same calls of it, inside the `with` block of the source's `ranks`.
     """

@@ -113,7 +113,7 @@ def _identity(x: Array) -> object:
 
 
 def _changes(old: Tree, new: Tree) -> Tree:
-    """Those branches of a model's or a generator's state that differ in any array."""
+    """The branches of the state `new` that do not hold the very same arrays as in `old`."""
 
     def identities(tree: Any) -> list[tuple[str, int]]:
         return [(path, id(_identity(x))) for path, x in trees.flatten(tree).items()]

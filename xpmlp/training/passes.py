@@ -89,7 +89,7 @@ class Saved:
 
 
 class ForwardPass(NamedTuple):
-    """Its result is x, z and a, the running statistics, each layer's output, and a `Saved`."""
+    """A forward pass, giving x, z, a, the running statistics, each layer's output and a `Saved`."""
 
     network: Network
 
@@ -103,7 +103,7 @@ class ForwardPass(NamedTuple):
 
 
 class BackwardPass(NamedTuple):
-    """Its data are x, the outputs of a `ForwardPass` by their numbers, and da.
+    """A backward pass, whose data are x, the outputs of a `ForwardPass` by their numbers, and da.
 
     Without a `Saved`, each layer's forward is traced again, only for what it saves. Its output is
     replaced by the one given, so no product is computed twice.
@@ -128,7 +128,7 @@ class BackwardPass(NamedTuple):
 
 
 class Backprop(NamedTuple):
-    """Its result is those of `ForwardPass` and `BackwardPass`, and then the loss."""
+    """Both passes in one step, giving the results of `ForwardPass`, `BackwardPass` and the loss."""
 
     network: Network
 
@@ -148,7 +148,7 @@ class Backprop(NamedTuple):
 
 
 class Update(NamedTuple):
-    """Its result is the next weights, biases, other parameters and optimizer state.
+    """An optimizer's step, giving the next weights, biases, other parameters and optimizer state.
 
     Beside those, its state has "gradients", where a running statistic has its next value.
     """

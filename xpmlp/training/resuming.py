@@ -14,7 +14,7 @@ from xpmlp.sparse import SciPySparse
 from xpmlp.training.history import FitProgress
 
 MOST_CELLS = 2**24
-"""Of a larger array, evenly spaced rows stand for the rest."""
+"""The most values that are checksummed. Of a larger array, evenly spaced rows are."""
 
 
 def fingerprint(data: Data | None) -> str:

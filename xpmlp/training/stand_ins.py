@@ -122,7 +122,7 @@ class StandIn:
     def backward(
         self, cache: Cache, da: Array = None, *, dslopes: Any = None, dcurvatures: Any = None
     ) -> Step:
-        if not isinstance(cache, Cache) or cache._kept.net is not self or cache.x is None:
+        if not isinstance(cache, Cache) or cache._kept.net != self or cache.x is None:
             raise FormulaError(
                 "cache is not this model's. Pass one from its forward, in this call."
             )

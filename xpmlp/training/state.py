@@ -27,7 +27,7 @@ class DivergenceError(FloatingPointError, ValueError):
 
 
 class RandomState(NamedTuple):
-    """With the optimizer's count of steps, these fix the order of the rows and dropout's masks."""
+    """The counters that, with the count of steps, fix the order of the rows and dropout's masks."""
 
     seed: int
     epochs: int = 0

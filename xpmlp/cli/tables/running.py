@@ -89,7 +89,7 @@ def _orders_of_format_1(day_first: bool | None) -> Style:
 
 
 def _open_like_training(model: Any, options: Namespace, needed: list[str]) -> Table:
-    """With no names to go by, the columns must be those of training, with or without the target."""
+    """Open a table to predict from. Without names, its columns must be those of training."""
     notes = model.notes_
     usual = Form(**notes.get("form", {"header": hasattr(model, "feature_names_in_")}))
     names = notes.get("names") or _inputs(model)

@@ -22,12 +22,12 @@ HEAD, ITEMS = object.__basicsize__ // 8, tuple.__basicsize__ // 8
 TYPE, LENGTH = HEAD - 1, HEAD
 DATA, NDIM, SHAPE, DTYPE, FLAGS = (HEAD + i for i in (0, 1, 2, 5, 6))
 DTYPE_LETTERS = HEAD + 1
-"""Its kind, its type and its byte order, and a byte of flags."""
+"""The word of a dtype that has its kind, its type, its byte order and a byte of flags."""
 
 CONTIGUOUS_AND_ALIGNED = 0x0001 | 0x0100
 ENTRY_LENGTH = 5
 ROWS = -1
-"""In a contract, it stands for `Control.N_ROWS`."""
+"""The length in a contract that stands for `Control.N_ROWS`."""
 
 
 class Form(NamedTuple):

@@ -30,7 +30,7 @@ class Build:
     target: Target
     n_shares: int
     cost: int
-    """Of one step, in vector multiply-adds."""
+    """The cost of one step, in vector multiply-adds."""
     work: int
     lead: int
     help: int

@@ -24,7 +24,7 @@ class Columns:
     outside: bool
     """The source has no padding."""
     reduction: str | None = None
-    """Of the view with others that lie after it, in place of a copy."""
+    """How the view is reduced with others that lie after it; or None, for a plain copy."""
 
     def write(self, target: Target) -> KernelFunction:
         f = KernelFunction()

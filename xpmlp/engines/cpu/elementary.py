@@ -128,7 +128,7 @@ def _minus_multiple(x: Value, n: Value, constant: Fraction, parts: int) -> Value
 
 
 def _series(x: Value, coefficients: list[float]) -> Value:
-    """By Estrin's scheme, in pairs. Horner's single long chain leaves the processor waiting."""
+    """A polynomial, the constant first, by Estrin's scheme: Horner's long chain is slower."""
     terms = [x.f.constant(c, x.dtype, x.lanes) for c in coefficients]
     while len(terms) > 1:
         pairs = [

@@ -48,7 +48,7 @@ class Recycler:
 
 
 class CpuFunction:
-    """Only one thread may be in it at a time."""
+    """A compiled CPU program with its own workspace. Only one thread may call it at a time."""
 
     def __init__(self, built: Build, batch_size: int) -> None:
         self._space = space = Workspace(built)

@@ -57,7 +57,7 @@ class Value:
 
     @property
     def mangled(self) -> str:
-        """Its type, as it is spelt in the name of an intrinsic."""
+        """The value's type, as it is spelt in the name of an intrinsic."""
         return (f"v{self.lanes}" if self.lanes > 1 else "") + MANGLED[self.dtype]
 
     __add__, __radd__ = _operator("fadd", "add", "add")
@@ -117,7 +117,7 @@ class Value:
         )
 
     def cast(self, dtype: str) -> "Value":
-        """As NumPy's `astype`. A float too large for an integer saturates, and NaN is the least."""
+        """The value as `dtype`. A float too large for an integer saturates; NaN is the least."""
         result = Value(self.f, self.name, dtype, self.lanes)
         if result.type == self.type:
             return result
@@ -257,7 +257,7 @@ class Function:
 
     @contextmanager
     def loop(self, start: Any, stop: Any, step: Any = 1) -> Iterator[Value]:
-        """As Python's `range`."""
+        """A loop in the generated code, whose index goes as in Python's `range`."""
         counter = Variable(self.alike(start)[0])
         with self.repeat(lambda: counter.get() < stop):
             index = counter.get()

@@ -33,7 +33,7 @@ class Buffer(NamedTuple):
     """Elements from one row to the next."""
     itemsize: int
     size: int = 0
-    """In bytes, for one chunk."""
+    """The buffer's bytes, for one chunk."""
     counter: int = Slot.FIRST_ROW
     """The slot that tells a block's first row."""
     of_table: bool = False

@@ -38,7 +38,7 @@ class Pointer:
         return self.address.f.either(left >= lanes, *branches)  # type: ignore[no-any-return]
 
     def load_first(self, count: Value | None, lanes: int) -> Value:
-        """The same with no branch, for where a mask is nearly always needed, or never."""
+        """Load the first `count` of `lanes` elements, or all for None, with no branch."""
         f, stored = self.address.f, self._stored
         if count is None:
             text = f"load {type_of(stored, lanes)}, {self.address}, align {BITS[stored] // 8}"

@@ -28,7 +28,7 @@ class Method(NamedTuple):
     flipped: bool = False
     in_place: InPlace | None = None
     interleaved: bool = False
-    """Of a "dot": b is not transposed, and its few columns lie in turn with no padding."""
+    """Whether a "dot" has b untransposed, with its few columns in turn and no padding."""
 
 
 @dataclass(frozen=True)

@@ -130,7 +130,7 @@ class Dot:
     cols: int
     in_place: InPlace | None = None
     interleaved: bool = False
-    """It is a @ b instead, for a b of exactly `cols` columns and no padding."""
+    """Whether the product is a @ b, for a b of exactly `cols` columns and no padding."""
 
     def write(self, target: Target) -> KernelFunction:
         f, lanes = KernelFunction(), target.lanes(self.dtype)

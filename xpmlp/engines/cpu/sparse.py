@@ -31,7 +31,7 @@ class SparseProduct:
         n_sparse_rows, first, n_rows, n_cols = f.varying(), f.varying(), f.varying(), f.word()
 
         def add(entries: list[Value], i: Value) -> None:
-            """Unless flipped, several entries share one pass over their row of c."""
+            """Add these entries' terms to their row of c, in one pass over that row."""
             places = [columns[entry].cast("int64") for entry in entries]
             factors = [values[entry].splat(lanes) for entry in entries]
             row = c.row(places[0] - first if self.flipped else i)

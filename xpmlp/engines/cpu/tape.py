@@ -41,16 +41,16 @@ class Slot(IntEnum):
     CONTROL = auto()
     FIRST_ROW = auto()
     ROWS = auto()
-    """Of the block."""
+    """The number of rows in the block."""
     POSITION = auto()
-    """Of the block's first row, in the data."""
+    """The place of the block's first row in the data."""
     CHUNK = auto()
     CHUNK_BEGUN = auto()
     LAST_DATA_ROW = auto()
     SCRATCH = auto()
     ARENA = auto()
     OUTSIDE = auto()
-    """From here on, the addresses of the data, the row results and the logs."""
+    """The first of the slots with the addresses of the data, the row results and the logs."""
 
 
 class Varying(NamedTuple):

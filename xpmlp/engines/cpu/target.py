@@ -16,7 +16,7 @@ class Target:
     vector_bytes: int
     registers: int
     cores: int
-    """Of the machine, however few this process may use."""
+    """The machine's count of cores, however few this process may use."""
 
     @property
     def is_x86(self) -> bool:

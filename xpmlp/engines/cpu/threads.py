@@ -67,7 +67,7 @@ class Team:
         self._work_alone = SLICE if lost else self._work_alone - steps * cost
 
     def _lead_with_helpers(self, steps: int) -> None:
-        """Of slow steps it takes only one, so that signal handlers can run between them."""
+        """Take steps with helpers; but only one slow step, so that signal handlers can run."""
         with Crew(self._space):
             if self._built.cost < SLOW_STEP:
                 self._lead(steps)
@@ -87,7 +87,7 @@ class Team:
 
 
 class Crew:
-    """In its block, a workspace has mailboxes for helpers, which no other call is using."""
+    """A `with` block in which a workspace has mailboxes for helpers that no other call uses."""
 
     def __init__(self, space: Workspace) -> None:
         self._control, self._size = space.control, 1 << (len(space.frames) - 1).bit_length()
@@ -104,7 +104,7 @@ class Crew:
 
 
 def _new_crew(n_shares: int) -> int:
-    """It is never freed, even as Python ends, because helpers outlive the call that starts them."""
+    """The address of new mailboxes. They are never freed, since helpers outlive their call."""
     calloc = ctypes.CDLL(None).calloc
     calloc.restype, calloc.argtypes = ctypes.c_void_p, [ctypes.c_size_t] * 2
     if not (start := calloc(n_shares + 1, 8 * MAILBOX_LENGTH)):

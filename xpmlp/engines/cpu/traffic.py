@@ -28,7 +28,7 @@ CACHED_RESULTS = 6 * 2**20
 WORTH_A_CHUNK = 30_000
 LONGEST_CHUNK = 2**15  # Rounding grows with the length of a sum.
 MOST_ROWS_FOR_OWNERS = 200
-"""With more, the products dwarf the traffic, and an owner's dot products are the slower kind."""
+"""The largest batch for owners. Beyond it, products dwarf the traffic, and dots are slower."""
 WORTH_OWNING = 2**16
 """Bytes of traffic saved, which pay for the two barriers that it takes."""
 

@@ -29,7 +29,7 @@ class Heuristic(ctypes.Structure):
 
 
 class Matrix(NamedTuple):
-    """As it is stored: by rows, with no padding."""
+    """A matrix for cuBLASLt, as it is stored: by rows, with no padding."""
 
     rows: int
     cols: int

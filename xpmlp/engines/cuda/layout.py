@@ -30,7 +30,7 @@ class Buffer(NamedTuple):
     dtype: str
     stride: int
     size: int = 0
-    """In elements, for one chunk."""
+    """The buffer's elements, for one chunk."""
     first: str = "first"
     """The C for the row of the buffer at which the current block begins."""
     huge: bool = False

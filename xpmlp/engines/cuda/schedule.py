@@ -29,7 +29,7 @@ class Cut:
     block: int
     n_blocks: int
     offsets: dict[Node, int]
-    """Of locals in shared memory. Any others are too large, and live in the arena."""
+    """The offsets of locals in shared memory. Any others are too large, and live in the arena."""
     exchange: int
     shared_bytes: int
 
@@ -55,7 +55,7 @@ class Schedule:
 
     @cached_property
     def private_offsets(self) -> dict[Node, int]:
-        """Their results come first in shared memory."""
+        """The offsets of the private stages' results, which come first in shared memory."""
         written = self.plan.shared | self.plan.local
         nodes = [node for stage in self.private for node in stage.nodes if node in written]
         return {node: 8 * i for i, node in enumerate(nodes)}

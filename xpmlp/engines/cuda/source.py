@@ -15,7 +15,7 @@ from xpmlp.engines.cuda.tiling import THREADS
 
 
 class Launch(NamedTuple):
-    """Its arguments are the arena, `Layout.outside`, the data's rows, the batch size and a count.
+    """A kernel's launch. It takes the arena, `Layout.outside`, the rows, the batch size and a count.
 
     The count is of steps to take if it is resident, and otherwise of those since `count_steps`.
     """

@@ -14,7 +14,7 @@ TILE_BYTES = 64  # Of totals in each thread. More would spill, and outgrow the e
 
 
 class Axis(NamedTuple):
-    """As in the prelude."""
+    """One axis of a product's tiling, as the CUDA prelude's type of that name has it."""
 
     threads: int
     stride: int

@@ -39,14 +39,14 @@ class Column:
     """"number", "category", "boolean", "date", "time" or "ignored"."""
     note: str = ""
     levels: list[str | None] = field(default_factory=list, repr=False)
-    """Those met more than once, commonest first. None stands for missing.
+    """The levels met more than once, commonest first. None stands for missing.
 
     Of a number, date or time: the words that stood for a missing one.
     """
     style: Style = field(default_factory=dict, repr=False)
     """How its text was read in training, as in {"decimal": ","}."""
     seen: dict[str, float] = field(default_factory=dict, repr=False)
-    """Of training: the counts of "rows", "missing" and "unseen", and the "low" and "high" value."""
+    """Training's counts of "rows", "missing" and "unseen", and its "low" and "high" value."""
 
     @property
     def has_levels(self) -> bool:
@@ -56,7 +56,7 @@ class Column:
         return f"{self.name}: {self.kind}" + (f" ({self.note})" if self.note else "")
 
     def read(self, series: Any) -> list[Array]:
-        """Its variables, in float64, with NaN for what is missing or was never met."""
+        """The column's variables, in float64, with NaN for what is missing or was never met."""
         if self.kind == "ignored":
             return []
         if self.has_levels:
@@ -136,7 +136,7 @@ class Column:
 
     @cached_property
     def _loose_places(self) -> dict[str, int]:
-        """By `_loosely`, for each level that no other is like."""
+        """The place of each level that no other is like, under its key from `_loosely`."""
         keys = {level: _loosely(level) for level in self._places if level and self.expected}
         counts = Counter(keys.values())
         return {key: self._places[level] for level, key in keys.items() if counts[key] == 1}
@@ -177,7 +177,7 @@ def warn_of_ignored(columns: list[Column]) -> None:
 
 
 def _bare(name: str, series: Any) -> Column:
-    """Of the right kind, with nothing counted yet."""
+    """A `Column` of the kind that suits `series`, with nothing counted yet."""
     if isinstance(series.dtype, pd.CategoricalDtype) or series.dtype.kind == "b":
         return Column(name, "category")
     if stored := stored_kind(series):
@@ -242,7 +242,7 @@ def _marked(levels: list[str | None], dtype: Any) -> list[str | None]:
 
 
 def _spellings(level: str | None) -> list[str | None]:
-    """In float64, float32(0.1) is 0.1 if it is read afresh, and 0.10000000149… if converted."""
+    """The texts that stand for a level: float32(0.1) may come as 0.1 or as 0.10000000149…."""
     if not (match := FLOAT32.fullmatch(level or "")):
         return [level]
     return [level, str(float(match[1])), str(float(np.float32(match[1])))]

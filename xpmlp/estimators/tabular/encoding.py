@@ -33,9 +33,9 @@ class Code:
     """The centre and the spread."""
     knots: Array = field(default_factory=_none)
     ranks: Array = field(default_factory=_none)
-    """At the knots."""
+    """The variable's rank at each of the knots."""
     edges: Array = field(default_factory=_none)
-    """Of the ramps."""
+    """The edges of the ramps that make its fine inputs."""
     marked: Array = field(default_factory=_none)
     """The values that have an indicator. NaN among them stands for a missing value."""
     keys: Array = field(default_factory=_none)

@@ -17,7 +17,7 @@ from xpmlp.training.steps import Predict
 
 ROWS_AT_ONCE = 2**14
 ROWS_A_STEP = 512
-"""With one size for every call, a row's answer does not depend on the others."""
+"""The batch size in prediction. It is fixed, so a row's answer does not depend on the others."""
 
 
 @dataclass
@@ -27,7 +27,7 @@ class Family:
     architecture: Architecture
     members: list[Arrays]
     share: float
-    """Its weight in the blend."""
+    """The family's weight in the blend."""
     network: Network = field(init=False)
 
     def __post_init__(self) -> None:

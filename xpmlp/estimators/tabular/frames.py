@@ -16,7 +16,7 @@ MOST_COLUMNS = 100_000
 
 class Table(NamedTuple):
     names: list[str]
-    """Those of an array's columns are their positions."""
+    """The columns' names. Those of an array's columns are their positions."""
     series: list[Any]
     named: bool
 

@@ -1,8 +1,6 @@
-"""Training the networks of an ensemble, side by side."""
+"""Training one network of an ensemble."""
 
-import threading
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -14,12 +12,11 @@ from xpmlp.engines.step import CompiledStep
 from xpmlp.estimators.inputs import placed
 from xpmlp.estimators.tabular.designs import Design
 from xpmlp.estimators.tabular.recipe import TrainConfig
-from xpmlp.machine import default_threads
 from xpmlp.maths.architecture import Architecture
-from xpmlp.pool import ThreadPool
 from xpmlp.training.history import History
 from xpmlp.training.hooks import Validation
 from xpmlp.training.loop import Hook, train
+from xpmlp.training.side_by_side import Tick
 from xpmlp.training.state import RandomState, TrainState
 from xpmlp.training.steps import Evaluate, Train
 from xpmlp.training.trainer import Trainer
@@ -39,7 +36,7 @@ class Member:
     history: History = field(default_factory=lambda: History("", ""))
     best: Arrays | None = None
 
-    def train(self, launcher: Launcher, tick: Callable[[int, float], None]) -> None:
+    def train(self, launcher: Launcher, tick: Tick) -> None:
         """Train. `tick` hears of epochs that are done or not needed, and may raise to stop."""
         plain, config = self.architecture.network(), self.config
         rng = np.random.default_rng(self.seed)
@@ -68,38 +65,3 @@ class Member:
             tick(1 + (config.epochs - epoch) * trainer.progress.stopped, history.loss[-1])
 
         train(trainer, config.epochs, [Hook(judge)])
-
-
-class _Stopped(Exception):
-    """Another thread has met an error, or Ctrl-C."""
-
-
-def train_all(
-    members: Sequence[Member], launcher: Launcher, show: Callable[[float, float], None] | None
-) -> None:
-    """Train the members side by side: a thread for each gains more than several for each step."""
-    threads = 1 if launcher.backend.on_gpu else launcher.n_threads or default_threads()
-    n_workers = min(threads, len(members))
-    alone = replace(launcher, n_threads=threads // n_workers)
-    stop, lock, done = threading.Event(), threading.Lock(), 0
-
-    def tick(epochs: int, loss: float) -> None:
-        nonlocal done
-        if stop.is_set():
-            raise _Stopped
-        with lock:
-            done += epochs
-            if show:
-                show(done, loss)
-
-    if n_workers == 1:  # This thread has the stream that the caller chose for a GPU.
-        for member in members:
-            member.train(alone, tick)
-        return
-    pool = ThreadPool(n_workers)
-    try:
-        for future in [pool.submit(member.train, alone, tick) for member in members]:
-            future.result()
-    finally:
-        stop.set()
-        pool.shutdown(cancel_futures=True)

@@ -18,7 +18,7 @@ def factorized(series: Any) -> tuple[Array, list[str]]:
 
 
 def _text(value: Any) -> str:
-    """The same for 3 and 3.0, since a missing value turns a column of integers into floats."""
+    """A value as text. 3.0 gives "3", since a missing value turns integers into floats."""
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
     if isinstance(value, bytes):
@@ -37,7 +37,7 @@ def stored_kind(series: Any) -> str | None:
 
 
 def stored_values(series: Any) -> Array:
-    """Of a column with a `stored_kind`. Dates are seconds since 1970 in UTC."""
+    """The values, as floats, of a column with a `stored_kind`. Dates are UTC seconds from 1970."""
     if isinstance(series.dtype, pd.PeriodDtype):
         series = series.dt.to_timestamp()
     if series.dtype.kind == "M":

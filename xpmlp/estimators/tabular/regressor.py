@@ -21,7 +21,7 @@ class TabularRegressor(RegressorMixin, BaseTabular):
     _spread: float
 
     def predict(self, X: Any) -> Array:
-        """In the targets' own units. Columns are matched by name, if they have names."""
+        """Predictions in the targets' units. Columns are matched by name, if they have names."""
         return self._outputs(X)[:, 0] * self._spread + self._centre
 
     def _read_targets(self, label: str, y: Array) -> tuple[Array, dict[str, Any]]:

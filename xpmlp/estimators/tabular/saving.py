@@ -24,7 +24,7 @@ FITTED = {"TabularClassifier": ("classes_",), "TabularRegressor": ("_centre", "_
 HISTORY = "backend", "engine", "loss", "validation_loss"
 COLUMN = "name", "kind", "note", "levels"
 NEWER = "style", "seen"
-"""Of a column. Each is written only if it holds anything."""
+"""The fields of a column that are written only if they hold anything."""
 CODE = "scaling", "knots", "ranks", "edges", "marked", "keys", "means"
 NOT_A_LEVEL = -1.0
 """Stands for NaN among the marked values: a file's tensors are finite."""
@@ -113,7 +113,7 @@ def _codes(arrays: list[Array]) -> list[Code]:
 
 
 def _check_consistent(model: Any) -> None:
-    """Saving checks this too, so that it writes no file that loading would refuse."""
+    """Refuse fitted attributes that do not fit the networks, in saving as in loading."""
     ensemble, columns = model._ensemble, model.columns_
     encoding, n_outputs = ensemble.encoding, len(ensemble.offset)
     if isinstance(model, ClassifierMixin):

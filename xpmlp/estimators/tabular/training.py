@@ -14,10 +14,11 @@ from xpmlp.estimators.tabular.designs import Design, n_variables
 from xpmlp.estimators.tabular.encoding import learn_encoding
 from xpmlp.estimators.tabular.ensemble import Ensemble, Family
 from xpmlp.estimators.tabular.folds import in_folds
-from xpmlp.estimators.tabular.members import Member, train_all
+from xpmlp.estimators.tabular.members import Member
 from xpmlp.estimators.tabular.recipe import Recipe
 from xpmlp.machine import memory_bytes
 from xpmlp.training.progress_bar import progress_bar
+from xpmlp.training.side_by_side import side_by_side
 
 MOST_MEANS = 8
 
@@ -44,7 +45,7 @@ class Training:
     launcher: Launcher
     rng: np.random.Generator
     members: list[list[Member]] = field(default_factory=list)
-    """Those of each design, one for each fold."""
+    """The networks of each design, one for each fold."""
 
     def run(self, progress: bool | None) -> None:
         self._folds = in_folds(self.targets.y[:, 0], *self.recipe.folds(len(self.s)))
@@ -54,10 +55,10 @@ class Training:
         queue = [member for fold in zip(*self.members, strict=True) for member in fold]
         epochs = sum(member.config.epochs for member in queue)
         with progress_bar(epochs, progress) as show:
-            train_all(queue, self.launcher, show)
+            side_by_side([member.train for member in queue], self.launcher, show)
 
     def ensemble(self) -> Ensemble | None:
-        """Of the networks as they now are, if any has begun."""
+        """An ensemble of the networks as they now are, or None if none has begun training."""
         begun = [members for members in self.members if members[0].best]
         if not begun:
             return None

@@ -69,7 +69,7 @@ class Delimited:
 
 class Parquet:
     typed = True
-    """Its text is text, even if that is all digits or "NA"."""
+    """Whether the format's text is text, even if that is all digits or "NA"."""
 
     def __init__(self, content: source.Opener, form: Form) -> None:
         self._content, form.header = content, True

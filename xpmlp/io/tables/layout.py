@@ -36,7 +36,7 @@ class Row:
 
     @property
     def extent(self) -> int:
-        """Its length, without empty cells at the end."""
+        """The row's length, without empty cells at the end."""
         length = len(self.cells)
         while length and not self.cells[length - 1]:
             length -= 1

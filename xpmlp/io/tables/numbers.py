@@ -15,7 +15,7 @@ from xpmlp.io.tables.strings import Arrow, byte_at, holds, is_short, matches, ti
 
 
 def bare_numbers(cells: Arrow, mark: str | None, blanks: Sequence[str]) -> tuple[Array, Array]:
-    """As `any_numbers`, but far quicker where no cell has a unit or a mark between thousands."""
+    """Cells as numbers, quickly, where none has a unit or a mark between thousands."""
     if mark == "." or not holds(cells, b".", *[b","] * (mark is None)):
         first = byte_at(cells, 0)  # Unless a number stands for none, few columns need tidying.
         if re.search("[0-9]", "".join(blanks)) or ((first < ord("+")) | (first > ord("9"))).any():

@@ -19,7 +19,7 @@ GZIP, PARQUET, WORKBOOKS = b"\x1f\x8b", b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\
 UNICODE = "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"
 PAGES = *(f"cp125{i}" for i in range(8)), "cp874", "cp932", "cp949", "gb18030", "big5", "koi8-r"
 CHANCE, CLEAR = 0.012, 0.025
-"""Of chardet's confidence: what one code page may gain on another by chance, and a clear result."""
+"""Gaps in chardet's confidence: what one code page may gain by chance, and a clear result."""
 SURELY_WESTERN = re.compile(r"(?i)(?:[ -~áéíóúüñ£€]|(?<=[a-z])[àèìòù]\b)*").fullmatch
 """Spanish and Italian names, which chardet takes for Hungarian or Czech."""
 NOT_WESTERN = re.compile(

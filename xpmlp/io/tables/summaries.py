@@ -78,7 +78,7 @@ class Sums:
         self._most: Array = 0.0
 
     def totals(self, frame: Any, labels: Labels) -> Labels:
-        """Those of `labels` whose rows are totals. A row that `frame` lacks is known to be one."""
+        """The `labels` whose rows are totals. A row that `frame` lacks is known to be one."""
         self._add()
         if not labels:
             self._rows.append(frame)

@@ -137,7 +137,7 @@ class Table:
         raise ValueError(f"{self.path} has no column {column!r}. {cure}")
 
     def read(self, wanted: list[Wanted]) -> Frame:
-        """Its index counts the rows from 0, with gaps where they were empty or not data."""
+        """The wanted columns. The index counts rows from 0, with gaps for any that are not data."""
         with self._faults():
             if not (raw := list(self._rows.blocks())):
                 raise ValueError("it has no rows")
@@ -150,7 +150,7 @@ class Table:
         return frame[:-1]
 
     def chunks(self, wanted: list[Wanted]) -> Iterator[tuple[Frame, range]]:
-        """As `read`, in bounded memory, except that a total must have a label.
+        """The wanted columns in chunks of bounded memory. Here a total must have a label.
 
         With each frame come the numbers of all its rows, even those that were left out.
         """

@@ -20,7 +20,7 @@ class Parameter(NamedTuple):
     """One array of a network, and how training treats it."""
 
     name: str
-    """As in `MLP.parameters`: the layer's name for it, and how many earlier ones share that."""
+    """The name in `MLP.parameters`: the layer's own, and how many earlier arrays share that."""
     shape: tuple[int, ...]
     rate: Any = 1.0
     """Multiplies the learning rate. Under a schedule it is a scalar array."""
@@ -135,7 +135,7 @@ class Context:
     training: bool = False
     """False in prediction and validation."""
     random: Random = None  # type: ignore[assignment]
-    """In training, gives `uniform(shape)` and `normal(shape)` for a shape (rows, width)."""
+    """A generator for training, with `uniform(shape)` and `normal(shape)` for (rows, width)."""
     need_dx: bool = True
     """If not, `backward` may give None for dx, which for a first layer is as big as the data."""
     weights: Array | None = None
