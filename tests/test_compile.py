@@ -1,6 +1,7 @@
 """A compiled function means what the plain one means, and follows every change."""
 
 import copy
+import functools
 import os
 import signal
 import threading
@@ -269,3 +270,73 @@ def test_lbfgs_solves_a_least_squares_problem_and_spares_frozen_layers(where):
     assert_all_close(parameters(model), [before[0], best[:-1], before[2], best[-1]], 1e-5)
     assert losses == sorted(losses, reverse=True)
     assert_close(losses[-1], model.backprop(X, Y).loss, 1e-12)
+
+
+def test_equal_results_are_separate_arrays(where):
+    def step(q, target, *, xp):
+        target.parameters = {k: 2 * w for k, w in q.parameters.items()}
+        return 2 * q.weights[0], 2 * q.weights[0]
+
+    q, target, compiled = net(**where), net(1, **where), xpmlp.compile(step)
+    for _ in range(2):
+        first, second = compiled(q, target)
+        first[...] = 0
+        assert_all_close([second, target.weights[0]], [2 * to_numpy(q.weights[0])] * 2, 0)
+
+
+@pytest.mark.parametrize(
+    "change", [lambda s: s.update(t=s["t"] + 1), lambda s: s["log"].append(1), dict.clear]
+)
+def test_changing_a_dict_or_list_that_it_was_given_is_refused(change, where):
+    def step(q, x, s, *, xp):
+        change(s)
+        return q.predict(x)
+
+    with pytest.raises(FormulaError, match="Return the new value"):
+        xpmlp.compile(step)(net(**where), X, s := {"t": 0, "log": []})
+    assert s == {"t": 0, "log": []}
+
+
+@pytest.mark.filterwarnings("error")
+def test_methods_numpy_scalars_frames_and_mappings_are_taken(where):
+    class Agent:
+        @xpmlp.compile
+        def learn(self, q, x, rate, n, *, xp):
+            for _ in range(n):
+                q.update(step := q.backprop(x, x), SGD(rate))
+            return step.loss
+
+    pandas, q, expected = pytest.importorskip("pandas"), net(**where), net(**REFERENCE)
+    Agent().learn(q, pandas.DataFrame(X), np.float64(0.25), np.int64(2))
+    Agent().learn.repeat(2, q, X, np.float32(0.25), 1)
+    Agent.learn(Agent(), expected, X, 0.25, 4, xp=np)
+    found = xpmlp.compile(lambda q, *, xp: q.parameters)(q)
+    assert_all_close(found.values(), expected.parameters.values(), 1e-12)
+
+
+def squared_error(q, x, y, *, xp):
+    step = q.backprop(x, y)
+    return step.loss, step
+
+
+def test_lbfgs_minimises_the_objective_as_decorated_on_every_mention_of_the_model():
+    @functools.wraps(squared_error)
+    def shifted(q, others, *, xp):
+        return squared_error(others["net"], X, X + 10, xp=xp)
+
+    xpmlp.lbfgs(shifted, q := MLP([5, 5], dtype="float64"), {"net": q})
+    assert_close(q.predict(X), X + 10, 1e-6)
+
+
+@pytest.mark.parametrize("options", [{"dropout": 0.5}, {"normalization": "batch"}])
+def test_lbfgs_refuses_a_model_that_predicts_otherwise_than_it_trains(options, where):
+    before = parameters(q := net(**where, **options))
+    with pytest.raises(FormulaError, match="Leave out dropout, batch normalisation"):
+        xpmlp.lbfgs(squared_error, q, X, Y)
+    assert_same_bits(parameters(q), before)
+
+
+@pytest.mark.parametrize("along", [[0.6, 0.8], [[0.0] * 5], [5], [-1]])
+def test_along_takes_only_columns_and_arrays(along):
+    with pytest.raises(FormulaError, match="Use columns from 0 to 4"):
+        net().forward(X, along=along)

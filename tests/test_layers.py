@@ -170,7 +170,7 @@ BLOCKS = st.recursive(
     lambda inner: (
         st.lists(inner, min_size=1, max_size=2).map(Residual)
         | st.lists(inner, min_size=1, max_size=3).map(lambda parts: [Parallel(parts), Dense(5)])
-        | inner.map(lambda part: [part, part])
+        | inner.filter(lambda part: "Noisy" not in repr(part)).map(lambda part: [part, part])
     ),
     max_leaves=4,
 )
@@ -206,7 +206,7 @@ def test_a_penalty_is_part_of_the_training_loss_alone():
 
 
 def test_a_layers_random_numbers_have_their_distribution():
-    random = xpmlp.maths.random.Random(np, np.int64(1), np.int64(0), np.arange(2000))
+    random = xpmlp.maths.random.StepRandom(np, np.int64(1), np.int64(0), np.arange(2000))
     uniform, normal = random.uniform((2000, 500)), random.normal((2000, 500))
     assert 0 < uniform.min() < uniform.max() < 1
     assert np.abs(np.histogram(uniform, 10)[0] / 1e5 - 1).max() < 0.015
@@ -350,3 +350,84 @@ def test_an_id_that_the_network_computes_is_checked_too(where):
 def test_a_list_that_makes_no_network_is_refused(layers, message):
     with pytest.raises(ValueError, match=message):
         MLP.from_layers(5, layers)
+
+
+class Shift(Gate):
+    def forward(self, x, p, context, *, xp):
+        return x + p["g"], None
+
+    def backward(self, dy, saved, p, *, xp):
+        return dy, {"g": xp.sum(dy, axis=0)}
+
+
+def test_every_array_of_a_step_is_its_own(where):
+    net = MLP.from_layers(5, [Dense(4), Shift(), "tanh", Dense(5)], dtype="float64", **where)
+    for _ in range(2):
+        step = net.backprop(X, X)
+        arrays = [step.x, step.dx, *step.z, *step.a, *step.dz, *step.da, *step.gradients.values()]
+        before = [array.copy() for array in arrays]
+        for array in arrays:
+            array *= 0.5
+        assert_same_bits(arrays, [0.5 * array for array in before])
+
+
+def test_backward_is_deaf_to_edits_of_the_outputs_and_of_the_batch(where):
+    net = MLP([5, 4, 5], ["tanh", "sigmoid"], dtype="float64", **where)
+    for _ in range(2):
+        cache = net.forward(batch := X.copy())
+        expected = net.backward(cache, X).gradients.values()
+        for array in batch, *cache.z, *cache.a:
+            array -= 1
+        assert_same_bits(net.backward(cache, X).gradients.values(), expected)
+
+
+def test_a_layer_that_keeps_statistics_may_stand_in_only_one_place(where):
+    norm = BatchNorm()
+    with pytest.raises(FormulaError, match="Make a new layer for each"):
+        MLP.from_layers(5, [norm, Dense(5), norm], **where).fit(X, X, epochs=1)
+
+
+def test_a_sum_of_steps_has_the_mean_of_their_statistics(where):
+    net = MLP.from_layers(5, [BatchNorm()], dtype="float64", **where)
+    net.update(sum(net.backprop(X + shift, X) for shift in (50, 10, 0)), SGD(0.0))
+    assert_close(net.parameters["mean[0]"], 0.1 * (X.mean(axis=0) + 20), 1e-12)
+
+
+class Jitter(xpmlp.Layer):
+    def __init__(self, shape):
+        self.shape = shape
+
+    def forward(self, x, p, context, *, xp):
+        if context.training:
+            x = x + xp.sum(context.random.normal(self.shape(x)), axis=-1)
+        return x, None
+
+    def backward(self, dy, saved, p, *, xp):
+        return dy, {}
+
+
+def test_a_layers_noise_has_the_shape_asked_for_or_is_refused(where):
+    def noise(shape, **options):
+        return MLP.from_layers(5, [Jitter(shape), Dense(1)], seed=0, **options).forward(X).a[0]
+
+    found = noise(lambda x: (*x.shape, 2), **where)
+    assert_close(found, noise(lambda x: (*x.shape, 2), **REFERENCE), 1e-5)
+    assert len(np.unique((found - X).round(4))) > 100
+    for shape in (), (1, 5, 2):
+        with pytest.raises(FormulaError, match="not for each row"):
+            noise(lambda x, shape=shape: shape, **where)
+
+
+def test_a_first_layer_that_builds_on_dense_gets_its_dx(where):
+    class Doubled(Dense):
+        def forward(self, x, p, context, *, xp):
+            return super().forward(2 * x, p, context, xp=xp)
+
+        def backward(self, dz, saved, p, *, xp):
+            dx, gradients = super().backward(dz, saved, p, xp=xp)
+            return 2 * dx, gradients
+
+    nets = [MLP.from_layers(5, [kind(5)], seed=0, **where) for kind in (Doubled, Dense)]
+    for net, x in zip(nets, (X, 2 * X), strict=True):
+        net.fit(x, X, epochs=2)
+    assert_all_close(*map(parameters, nets), 1e-5)

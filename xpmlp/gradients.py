@@ -21,7 +21,7 @@ from xpmlp.maths.layers.dense import Activate
 from xpmlp.maths.layout import leaves
 from xpmlp.maths.losses import Loss
 from xpmlp.maths.objective import Rows
-from xpmlp.maths.random import Random
+from xpmlp.maths.random import StepRandom
 from xpmlp.model import MLP
 from xpmlp.validation import count
 
@@ -147,7 +147,7 @@ def _check_model(
 
     def context(place: Place, tap: Any = None) -> Context:
         counters = np.int64(state.random.seed), np.int64(0), np.arange(len(rows.x))
-        return Context(np, place, True, Random(np, *counters, dtype="float64"), False, tap=tap)
+        return Context(np, place, True, StepRandom(np, *counters, dtype="float64"), False, tap=tap)
 
     def backprop(tap: Any = None) -> tuple[Array, Any, Any]:
         return equations.backprop(network, values, rows, context(network.layout.root, tap))

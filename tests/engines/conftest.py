@@ -8,7 +8,7 @@ pytest.importorskip("llvmlite")
 
 from tests.engines.jobs import fenced
 from xpmlp.engines import spares
-from xpmlp.engines.cpu import build, engine, layout, schedule, target, threads, traffic, workspace
+from xpmlp.engines.cpu import build, engine, layout, partition, target, threads, traffic, workspace
 
 POISON = 0xFF  # NaN as a float, and out of range as an index.
 
@@ -76,10 +76,10 @@ def eager_threads(request):
     """Small problems take the paths of large ones: threads, several blocks, and split sums."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(threads, "WORTH_STARTING_THREADS", 0)
-        patch.setattr(schedule, "WORTH_SHARING_A_STEP", 0)
+        patch.setattr(partition, "WORTH_SHARING_A_STEP", 0)
         patch.setattr(threads, "SURE_TO_GAIN", 0)
-        patch.setattr(schedule, "WORTH_A_THREAD", 1)
-        patch.setattr(schedule, "TILE_ROWS", 3)
+        patch.setattr(partition, "WORTH_A_THREAD", 1)
+        patch.setattr(partition, "TILE_ROWS", 3)
         patch.setattr(traffic, "count_chunks", lambda *_: 3 * (request.param == "chunked"))
         patch.setattr(traffic, "WORTH_OWNING", -math.inf if request.param == "owned" else math.inf)
         build.build.cache_clear()

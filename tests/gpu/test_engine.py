@@ -115,13 +115,13 @@ def builds(monkeypatch):
 
 
 def methods_of(built):
-    nodes = built.layout._schedule.plan
+    nodes = built.layout._partition.plan
     nodes = [node for phase in nodes.phases for stage in phase for node in stage.nodes]
     found = {"resident" if built.resident else "phases"}
     found |= {"library" for node in nodes if node.op == "library"}
     found |= {f"{node.op} in chunks" for node in nodes if node.chunks}
     found |= {"in place" for node in nodes if node.op == "fused" and node.attr.in_place}
-    local = built.layout._schedule.plan.local
+    local = built.layout._partition.plan.local
     return found | {"too wide" for node in local if built.layout[node].origin == "arena"}
 
 

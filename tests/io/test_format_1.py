@@ -40,6 +40,10 @@ def test_the_classifier_predicts_as_it_did_and_trains_on():
 def test_saving_a_loaded_file_loses_nothing(tmp_path, name):
     xpmlp.load(old := FOLDER / f"{name}.safetensors").save(tmp_path / "new")
     (description, tensors), (new_description, new_tensors) = opened(old), opened(tmp_path / "new")
-    assert new_description == from_version_1(description) | {"version": 2}
+    expected = from_version_1(description) | {"version": 2}
+    if name == "checkpoint":  # Its slots show that layer 1 sat out all nine steps.
+        frozen = "weights[1]", "scale[1]", "shift[1]"
+        expected["training"]["optimizer"]["skipped"] = dict.fromkeys(frozen, 9)
+    assert new_description == expected
     assert new_tensors.keys() == tensors.keys()
     assert_same_bits([np.asarray(new_tensors[name]) for name in tensors], tensors.values())

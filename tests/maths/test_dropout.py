@@ -21,7 +21,7 @@ from xpmlp import MLP, SGD, Adam
 from xpmlp.backend import NUMPY, to_numpy
 from xpmlp.maths.layers.base import Context
 from xpmlp.maths.layers.dropout import Dropout
-from xpmlp.maths.random import Random
+from xpmlp.maths.random import StepRandom
 
 ROWS, UNITS = 600, 500
 
@@ -35,7 +35,7 @@ def dropped(rate=0.5, layer=1, t=0, seed=7, backend=NUMPY):
     """What is left of a matrix of ones."""
     counters = map(backend.asarray, (np.int64(seed), np.int64(t), np.arange(ROWS)))
     ones = backend.asarray(np.ones((ROWS, UNITS)))
-    return to_numpy(drop(rate, ones, Random(backend.xp, *counters, layer)))
+    return to_numpy(drop(rate, ones, StepRandom(backend.xp, *counters, layer)))
 
 
 def coins(**options):
@@ -81,7 +81,7 @@ def test_every_backend_drops_the_same_units(backend):
 @pytest.mark.parametrize("rate", [1e-12, 0.3, 0.7])
 def test_the_compiled_engine_drops_the_same_units(rate):
     def program(values, batch, *, xp):
-        random = Random(xp, values["seed"], values["t"], batch.positions, 1)
+        random = StepRandom(xp, values["seed"], values["t"], batch.positions, 1)
         return {"y": drop(rate, batch.rows_of(values["x"]), random)}
 
     pytest.importorskip("llvmlite")

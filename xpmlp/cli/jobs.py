@@ -18,7 +18,9 @@ KINDS = {"PictureClassifier": PICTURES, "TabularClassifier": TABLES, "TabularReg
 
 
 @dataclass(frozen=True)
-class Batch:
+class Predictions:
+    """A model's outputs for one batch of a file, and what goes with them."""
+
     outputs: Array
     """Probabilities, of shape (rows, classes), or values, of shape (rows,)."""
     truth: Array = None
@@ -35,7 +37,7 @@ class Trained:
     history: History
     account: list[str]
     """Lines to print once the model is safe on disk: Ctrl-C may have closed the pipe."""
-    held_out: Callable[[], Batch] | None
+    held_out: Callable[[], Predictions] | None
     """Predicts those rows. It too waits until then."""
     interrupted: bool
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from xpmlp import MLP, SGD, Adam, AdamW, History, Optimizer, RMSprop
 from xpmlp.arrays import Array
-from xpmlp.cli.jobs import Batch, Trained
+from xpmlp.cli.jobs import Predictions, Trained
 from xpmlp.cli.printing import aligned, counted, say, some
 from xpmlp.cli.scores import check_classes
 from xpmlp.data.holdout import hold_out
@@ -55,13 +55,13 @@ def train(options: Namespace) -> Trained:
     losses = history.validation_loss
     account = [f"Kept the weights of epoch {np.argmin(losses) + 1:,}, the best."] if losses else []
 
-    def held_out() -> Batch:
-        return Batch(net.predict(held[0]), classes[held[1]])
+    def held_out() -> Predictions:
+        return Predictions(net.predict(held[0]), classes[held[1]])
 
     return Trained(model, history, account, held_out if len(held[0]) else None, interrupted)
 
 
-def batches(model: PictureClassifier, options: Namespace, answers: bool) -> Iterator[Batch]:
+def batches(model: PictureClassifier, options: Namespace, answers: bool) -> Iterator[Predictions]:
     paths, labels = _labelled(options) if answers else (_found(options.data), [])
     if answers and (held := _split(paths, options) == 2).any():
         paths, labels = list(compress(paths, held)), list(compress(labels, held))
@@ -70,7 +70,7 @@ def batches(model: PictureClassifier, options: Namespace, answers: bool) -> Iter
     for start in range(0, len(paths), PICTURES_IN_A_BATCH):
         part = slice(start, start + PICTURES_IN_A_BATCH)
         names = {"file": list(map(str, paths[part]))}
-        yield Batch(model.predict_proba(paths[part]), np.array(labels[part], object), names)
+        yield Predictions(model.predict_proba(paths[part]), np.array(labels[part], object), names)
 
 
 def classes(model: PictureClassifier) -> list[Any]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from xpmlp.cli.jobs import Batch, open_model
+from xpmlp.cli.jobs import Predictions, open_model
 from xpmlp.cli.outputs import as_csv, check_outputs, delimiter_for, inert
 from xpmlp.cli.printing import aligned, counted, remark, say
 from xpmlp.io.atomic import write_atomically
@@ -40,12 +40,12 @@ def run(options: Namespace) -> None:
     (say if options.output else remark)(*lines)
 
 
-def _names(batch: Batch, classes: list[Any] | None) -> list[str]:
+def _names(batch: Predictions, classes: list[Any] | None) -> list[str]:
     ours = ["prediction", *(f"probability_{label}" for label in classes or ())]
     return [*(f"input_{name}" if name in ours else inert(name) for name in batch.beside), *ours]
 
 
-def _columns(batch: Batch, classes: list[Any] | None, places: list[int]) -> list[list[str]]:
+def _columns(batch: Predictions, classes: list[Any] | None, places: list[int]) -> list[list[str]]:
     if classes:
         labels = [inert(str(label)) for label in classes]
         columns = [[labels[place] for place in places]]

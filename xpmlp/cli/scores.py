@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from xpmlp.arrays import Array
-from xpmlp.cli.jobs import Batch
+from xpmlp.cli.jobs import Predictions
 from xpmlp.cli.printing import aligned, counted, some
 from xpmlp.io.labels import label_key
 
@@ -92,7 +92,7 @@ class Regression:
         ]
 
 
-def score(batches: Iterable[Batch], classes: list[Any] | None) -> Classification | Regression:
+def score(batches: Iterable[Predictions], classes: list[Any] | None) -> Classification | Regression:
     pairs = [(b.truth, b.outputs.argmax(axis=1) if classes else b.outputs) for b in batches]
     if not any(len(truth) for truth, _ in pairs):
         raise ValueError("No row has an answer to score against. Fill in the target column.")

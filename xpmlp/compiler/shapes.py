@@ -23,7 +23,7 @@ def as_matrix(extents: Extents) -> tuple[Extent, Any]:
 
 
 def split_rows(extents: Extents) -> tuple[Extent, tuple[int, ...]]:
-    """The rows of an array's node, and the length of each axis within one of those."""
+    """An array's extents, split into its node's number of rows and the shape within a row."""
     if not extents:
         return 1, ()
     first, *rest = extents

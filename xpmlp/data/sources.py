@@ -39,6 +39,8 @@ class ArraySource:
 
     def __init__(self, data: Arrays, batch_size: int, shuffle: bool | Callable[[], Array] = True):
         self.data, self._next_order = data, shuffle if callable(shuffle) else None
+        self.needs_parts = callable(shuffle)
+        """If not, a run that has the data can go through any number of epochs unaided."""
         self.n_rows = n_rows = rows_in(data)
         self.steps_per_epoch = -(-n_rows // batch_size)
         self.most_epochs = MOST_ORDERS_AHEAD if self._next_order else sys.maxsize
@@ -70,7 +72,7 @@ class ArraySource:
 class WindowSource:
     """Rows that come from a `Feed`, which also shuffles them."""
 
-    is_whole, most_epochs = False, 1
+    is_whole, needs_parts, most_epochs = False, True, 1
 
     def __init__(self, feed: Feed, batch_size: int, shuffle: bool = True) -> None:
         self._feed, self._shuffle, self.ranks = feed, shuffle, feed.ranks

@@ -4,7 +4,6 @@ from collections.abc import Hashable
 from typing import Any
 
 MOST_BYTES, MOST_SPARES = 2**28, 64
-SMALL = 2**19
 
 
 class Spares:
@@ -23,12 +22,14 @@ class Spares:
 
     def leave(self, key: Hashable, spare: Any) -> None:
         """Keep `spare`, and drop the oldest others until all fit."""
-        if (size := spare.size) > MOST_BYTES:
+        # An eighth is set aside for small ones, which then need no counting.
+        room, small = MOST_BYTES * 7 // 8, MOST_BYTES // 8 // MOST_SPARES
+        if (size := spare.size) > room:
             return
-        if size > SMALL or len(self.kept) >= MOST_SPARES:
+        if size > small or len(self.kept) >= MOST_SPARES:
             for count, (other, kept) in enumerate(reversed(self.kept.copy().items()), 2):
                 size += kept.size
-                if size > MOST_BYTES or count > MOST_SPARES:
+                if size > room or count > MOST_SPARES:
                     self.kept.pop(other, None)
         self.kept[key] = spare
 

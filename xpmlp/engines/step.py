@@ -70,7 +70,7 @@ class CompiledStep:
                 return CompiledStep(step, self)
         return self if self._reads.form else CompiledStep(step, self)
 
-    def again(self, key: Hashable, arrays: tuple[Any, ...]) -> Any:
+    def call_unchecked(self, key: Hashable, arrays: tuple[Any, ...]) -> Any:
         """The result for unchecked arrays, like those of an earlier `call` with this `key`.
 
         Checking a few small arrays in Python takes longer than the step does. So compiled code
@@ -104,7 +104,7 @@ class CompiledStep:
         """The result of going through `data` once: whole, or `batch_size` rows at a time.
 
         `if_nonfinite` is called when the step raises that flag. With a `key`, later calls can go
-        by `again`, with the data's arrays and then the state's.
+        by `call_unchecked`, with the data's arrays and then the state's.
         """
         n_rows, backend = _rows(data), launcher.backend
         is_short = batch_size is None or n_rows <= min(FEW_ROWS, batch_size)

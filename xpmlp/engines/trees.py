@@ -61,8 +61,10 @@ def assembler(tree: Any, places: Mapping[str, int], path: str) -> Callable[[Sequ
     """A quick function from a list of arrays to a tree like `tree`.
 
     `places` has each path's index in that list. Leaves that it lacks become None, but for text.
+    Where paths share an index, each gets an array of its own.
     """
     constants: dict[str, Any] = {"new": tuple.__new__}
+    used: set[int] = set()
 
     def named(value: Any) -> str:
         """Keys and labels reach the source only by name, so no text of a user's is ever in it."""
@@ -71,8 +73,11 @@ def assembler(tree: Any, places: Mapping[str, int], path: str) -> Callable[[Sequ
 
     def source(tree: Any, path: str) -> str:
         if not isinstance(tree, BRANCHES):
-            label = tree if isinstance(tree, str) else None
-            return f"a[{places[path]:d}]" if path in places else named(label)
+            if (i := places.get(path)) is None:
+                return named(tree if isinstance(tree, str) else None)
+            is_shared = i in used
+            used.add(i)
+            return f"a[{i:d}]" + ".copy()" * is_shared
         parts = {key: source(item, f"{path}.{key}") for key, item in _items(tree)}
         if isinstance(tree, dict):
             return "{" + ", ".join(f"{named(key)}: {part}" for key, part in parts.items()) + "}"

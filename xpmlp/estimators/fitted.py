@@ -60,7 +60,7 @@ class Fitted(Settings, Model, Portable):
 
     def _outputs(self, x: Array) -> Array:
         x = self._checked_x(x)
-        if type(x) is np.ndarray and (a := self._predict_again(x)) is not None:
+        if type(x) is np.ndarray and (a := self._predict_unchecked(x)) is not None:
             return a
         return to_numpy(self._predict(x, self._launcher(x)))
 

@@ -14,7 +14,7 @@ def lent(formula: object, xp: Namespace, *arguments: Any) -> Any:
 
     In compiled code a copy costs nothing.
     """
-    return arguments if is_ours(formula) else _copied(arguments, xp)
+    return arguments if is_ours(formula) else copied(arguments, xp)
 
 
 def is_ours(formula: object) -> bool:
@@ -22,11 +22,12 @@ def is_ours(formula: object) -> bool:
     return type(formula).__module__.startswith("xpmlp.")
 
 
-def _copied(value: Any, xp: Namespace) -> Any:
+def copied(value: Any, xp: Namespace) -> Any:
+    """A copy of an array, or of each array in nested dicts, lists and tuples."""
     if isinstance(value, dict):
-        return {key: _copied(item, xp) for key, item in value.items()}
+        return {key: copied(item, xp) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return getattr(value, "_make", type(value))([_copied(item, xp) for item in value])
+        return getattr(value, "_make", type(value))([copied(item, xp) for item in value])
     return xp.asarray(value, copy=True) if _is_array(value) else value
 
 

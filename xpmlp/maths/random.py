@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from xpmlp.arrays import Array, Namespace
+from xpmlp.validation import FormulaError
 
 WORD = 2**32 - 1
 # Odd, so multiplying by one permutes the integers modulo a power of two, and below 2^31, so that
@@ -30,7 +31,7 @@ def seed_after(seed: Any, draws: Any) -> Any:
 
 
 @dataclass
-class Random:
+class StepRandom:
     """The random numbers of one step, `t`, for the rows at `positions` of their epoch."""
 
     xp: Namespace
@@ -40,14 +41,15 @@ class Random:
     number: int = 0
     """Tells its next draw from every other of the step."""
     dtype: str = "float32"
+    has_drawn: bool = False
 
     def uniform(self, shape: tuple[Any, ...]) -> Array:
-        """Numbers strictly between 0 and 1, in steps of 2⁻²³, for a shape (rows, width)."""
+        """Numbers strictly between 0 and 1, in steps of 2⁻²³, for a shape (rows, ...)."""
         xp, dtype = self.xp, getattr(self.xp, self.dtype)
-        return (xp.astype(xp.astype(self.words(shape[1]) >> 9, xp.int32), dtype) + 0.5) * 2.0**-23
+        return (xp.astype(xp.astype(self.words(shape) >> 9, xp.int32), dtype) + 0.5) * 2.0**-23
 
     def normal(self, shape: tuple[Any, ...]) -> Array:
-        """Standard normal numbers, by Box and Muller's transform, for a shape (rows, width)."""
+        """Standard normal numbers, by Box and Muller's transform, for a shape (rows, ...)."""
         radius = self.xp.sqrt(-2 * self.xp.log(self.uniform(shape)))
         return radius * self.xp.cos(2 * math.pi * self.uniform(shape))
 
@@ -55,16 +57,22 @@ class Random:
         """Draw next for the network's layer with this number, whatever the others have drawn."""
         self.number = layer
 
-    def words(self, width: int) -> Array:
-        """Uniform uint32s, of shape (rows, width)."""
+    def words(self, shape: tuple[Any, ...]) -> Array:
+        """Uniform uint32s, for a shape (rows, ...)."""
+        # While a step is traced, the number of its rows is a symbol, and no int.
+        lengths = (n if type(n) is int else None for n in (*shape[:1], self.positions.shape[0]))
+        if not shape or len(set(lengths)) > 1:
+            raise FormulaError(
+                f"Noise of shape {shape} is not for each row. Draw it as in normal(x.shape)."
+            )
         xp, key = self.xp, hash32(hash32(hash32(self.t) ^ self.seed) + self.number)
-        self.number += 2**20
+        self.number, self.has_drawn, width = self.number + 2**20, True, math.prod(shape[1:])
         # There is a word for every unit of every row, so from here on they are 32 bits and wrap.
         rows = xp.astype(hash32(hash32(self.positions) ^ key), xp.uint32)[:, None]
         word = rows + xp.arange(width, dtype=xp.uint32, device=rows.device) * MULTIPLIERS[2]
         for multiplier in MULTIPLIERS[:2]:
             word = (word ^ (word >> 16)) * multiplier
-        return word
+        return xp.reshape(word, shape)
 
 
 class Deck(NamedTuple):

@@ -46,6 +46,11 @@ class Arguments:
             return kind, (), tuple(map(self._sorted, x))
         if isinstance(x, Random):
             return "random", _place_among(self.randoms, x)
+        if isinstance(x, np.generic):  # A float64 is a float already.
+            self.others.append(x if kind is np.float64 else x.item())
+            return "other", len(self.others) - 1
+        if hasattr(x, "columns") and hasattr(x, "to_numpy"):
+            x = x.to_numpy()
         name, group = ("array", self.arrays) if hasattr(x, "shape") else ("other", self.others)
         group.append(x)
         return name, len(group) - 1
@@ -94,7 +99,7 @@ class Arguments:
             counters = moved(seed=seed, draws=draws) if net._network.layout.may_draw else {}
             models.append({"parameters": parameters, "optimizer": optimizer, **counters})
         randoms = [moved(seed=random._seed, count=random._count) for random in self.randoms]
-        arrays = [checks.numeric("An argument", x, backend) for x in self.arrays]
+        arrays = [checks.numeric("argument", x, backend) for x in self.arrays]
         return arrays, {"models": models, "randoms": randoms}
 
     def unchecked(self, data: tuple[int, ...]) -> tuple[Any, ...]:

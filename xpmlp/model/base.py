@@ -102,10 +102,10 @@ class Model:
         self._steps[type(step)] = compiled = last.renewed(step) if last else CompiledStep(step)
         return compiled
 
-    def _predict_again(self, x: Array) -> Array | None:
+    def _predict_unchecked(self, x: Array) -> Array | None:
         """The output for a NumPy array like an earlier call's, or None if it must be checked."""
         step = self._steps.get(Predict)
-        return step and step.again(x.shape, (x, *self._state.parameters.unchecked()))
+        return step and step.call_unchecked(x.shape, (x, *self._state.parameters.unchecked()))
 
     def _predict(self, x: Array, launcher: Launcher, *, hidden: bool = False) -> Any:
         """The output, or those of the `hidden` layers, on the launcher's backend."""
@@ -122,7 +122,7 @@ class Model:
         many = type(rows) is np.ndarray and len(rows) > FEW_ROWS
         parameters = held.checked(network.dtype, backend, self._names, finite=many)
         step = Predict(network, hidden, checked=many)
-        is_usual = not (hidden or many)  # Only that is kept, for `_predict_again`.
+        is_usual = not (hidden or many)  # Only that is kept, for `_predict_unchecked`.
         kept = self._compiled(step) if is_usual else CompiledStep(step, self._steps.get(Predict))
         given, size = ({"x": rows}, {"parameters": parameters}), rows_per_step(network, rows)
         return kept.call(*given, launcher, size, key=rows.shape, if_nonfinite=check_everything)
@@ -131,10 +131,10 @@ class Model:
         raise ValueError(
             f"{self._names[3]} is finite, but makes the network overflow {self._network.dtype} or "
             "give NaN. Drop or clip its extreme values, and scale it as the training data was."
-            + self._doubt_about_ids()
+            + self._note_on_ids()
         )
 
-    def _doubt_about_ids(self) -> str:
+    def _note_on_ids(self) -> str:
         """Ids that a network computes for an embedding are checked in its kernels, and give NaN."""
         network = self._network
         n = sum(isinstance(x, Embedding) for x, _ in leaves(network.layers, network.layout.root))
@@ -148,8 +148,8 @@ class Model:
             self._finish(trainer)
         except DivergenceError as error:
             vars(self)["_trainer"], error.history = None, trainer.history
-            if doubt := self._doubt_about_ids():
-                error.add_note(doubt.strip())
+            if note := self._note_on_ids():
+                error.add_note(note.strip())
             raise
         except BaseException:  # Ctrl-C, a callback's own error, or a full disk.
             with interrupts_held():  # A second Ctrl-C would throw the training away.

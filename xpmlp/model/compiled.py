@@ -46,7 +46,7 @@ class CompiledFunction:
     """What `compile` gives. Call it without `xp`; with `xp`, it is the plain function."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        functools.update_wrapper(self, function)
+        functools.update_wrapper(self, function, updated=())
         self._function = function
         self._known: dict[Any, tuple[CompiledStep, tuple[int, ...]]] = {}
         """For each form of call, its step, and the numbers of the arrays that are its data."""
@@ -57,13 +57,13 @@ class CompiledFunction:
         given = Arguments(args, kwargs)
         if known := self._known.get(key := given.key()):
             step, data = known
-            # `again` sees to what is inside the objects.
+            # `call_unchecked` sees to what is inside the objects.
             if not all(map(operator.is_, objects := given.objects(), step.step[2:])):
                 step = CompiledStep(OwnStep(*step.step[:2], *objects), step)
                 self._known[key] = step, data
-            if not (found := step.again(0, arrays := given.unchecked(data))):
+            if not (found := step.call_unchecked(0, arrays := given.unchecked(data))):
                 self._known[key] = (step := step.renewed(step.step)), data
-                found = step.again(0, arrays)
+                found = step.call_unchecked(0, arrays)
             if found:
                 given.keep(found[1], found[2])
                 return found[0]
@@ -74,6 +74,14 @@ class CompiledFunction:
             self._explain(args, kwargs, launcher.backend)
         given.keep(*found[1:])
         return trees.map_arrays(given.library().asarray, found[0])
+
+    def __get__(self, owner: object, kind: type | None = None) -> Any:
+        """As a method, it gets its `owner` first."""
+        if owner is None:
+            return self
+        method: Any = functools.partial(self, owner)
+        method.repeat = lambda times, /, *args, **kwargs: self.repeat(times, owner, *args, **kwargs)
+        return method
 
     def repeat(self, times: int, /, *args: Any, **kwargs: Any) -> Any:
         """Call the function so many `times` on the same arguments, with no Python in between.
@@ -151,7 +159,7 @@ class CompiledFunction:
                 x.backend, x.engine = backend, "reference"
             elif isinstance(x, Random):
                 (x := twins.setdefault(id(x), copy.copy(x))).backend = backend
-            return backend.asarray(x) if hasattr(x, "shape") else x
+            return backend.asarray(x) if hasattr(x, "shape") and not np.isscalar(x) else x
 
         twins: dict[int, Any] = {}
         args, kwargs = mapped(copied, (args, kwargs))

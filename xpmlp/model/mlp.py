@@ -266,7 +266,7 @@ class MLP(Model):
 
         Like `fit`, it reads a large memory map by windows, and takes chunks: of `x`, or `(x, y)`.
         """
-        if type(x) is np.ndarray and (a := self._predict_again(x)) is not None:
+        if type(x) is np.ndarray and (a := self._predict_unchecked(x)) is not None:
             return a
         a = self._outputs(x)
         return library_of(x).asarray(a)

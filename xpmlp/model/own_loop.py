@@ -82,7 +82,7 @@ def _draw(net: Model, kind: Any, data: Arrays, key: Any) -> tuple[Any, tuple[Arr
     (parameters, optimizer, random), step = net._state, net._steps.get(kind)
     seed = np.asarray(seed_after(random.seed, random.draws), np.int64)
     counters, arrays = (seed, optimizer.t if optimizer else NO_STEPS), parameters.unchecked()
-    if step and (found := step.again(key, (*data.values(), *arrays, *counters))):
+    if step and (found := step.call_unchecked(key, (*data.values(), *arrays, *counters))):
         arrays = tuple([array.copy() for array in arrays])
     else:
         network, launcher = net._network, net._launcher(data["x"])
@@ -109,7 +109,11 @@ def check_cache(net: Model, cache: Cache) -> None:
 def backward(net: Model, cache: Cache, da: Array) -> Step:
     """The work of `MLP.backward`."""
     x, (_, state, _, outputs, saved, _), step = cache.x, cache._kept, net._steps.get(BackwardPass)
-    if step and type(x) is ndarray and (found := step.again(x.shape, (x, *outputs, da, *state))):
+    if (
+        step
+        and type(x) is ndarray
+        and (found := step.call_unchecked(x.shape, (x, *outputs, da, *state)))
+    ):
         return _step(cache, found, None, NUMPY)
     network, launcher = net._network, net._launcher(x)
     backend, shapes = launcher.backend, [(x.shape[0], width) for width in network.layout.sizes]
@@ -137,7 +141,7 @@ def update(net: Model, step: Step, optimizer: Optimizer) -> None:
     arrays = *gradients.unchecked(), *parameters.unchecked()
     if not (
         found := state
-        and compiled.again(form_of_state(state, {}), (*arrays, *arrays_of_state(state)))
+        and compiled.call_unchecked(form_of_state(state, {}), (*arrays, *arrays_of_state(state)))
     ):
         launcher, labels = (
             net._launcher(arrays[0] if step.x is None else step.x),
@@ -157,7 +161,7 @@ def train_once(net: Model, data: Arrays, optimizer: Optimizer, launcher: Launche
     arrays = *data.values(), seed, *parameters.unchecked()
     if not (
         found := state
-        and step.again(form_of_state(state, data), (*arrays, *arrays_of_state(state)))
+        and step.call_unchecked(form_of_state(state, data), (*arrays, *arrays_of_state(state)))
     ):
         found = _descend(net, step, data, {"seed": launcher.backend.asarray(seed)}, launcher)
     if not math.isfinite(loss := float(found.pop())):

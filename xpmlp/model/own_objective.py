@@ -7,11 +7,12 @@ from typing import Any
 
 from xpmlp.arrays import Arrays, Namespace
 from xpmlp.backend import library_of
+from xpmlp.model.arguments import mapped
 from xpmlp.model.compiled import compile
 from xpmlp.model.mlp import MLP
 from xpmlp.training.lbfgs import minimise
 from xpmlp.training.state import DivergenceError
-from xpmlp.validation import count, number
+from xpmlp.validation import FormulaError, count, number
 
 
 def lbfgs(
@@ -42,7 +43,12 @@ def lbfgs(
     trial, start, losses, latest = copy.copy(net), net._checked_state(home), [], list[Arrays]()
 
     def evaluated(net: Any, *arguments: Any, xp: Namespace) -> Any:
-        loss, step = getattr(objective, "__wrapped__", objective)(net, *arguments, xp=xp)
+        loss, step = objective(net, *arguments, xp=xp)
+        if any(x.statistics or (x.random and x.random.has_drawn) for x in net.contexts):
+            raise FormulaError(
+                "L-BFGS would fit one draw of this model's noise, or leave its running statistics "
+                "behind. Leave out dropout, batch normalisation and the like, or use an optimizer."
+            )
         return loss, dict(step.gradients)
 
     def loss_and_gradients(parameters: Arrays) -> tuple[float, Arrays]:
@@ -58,7 +64,7 @@ def lbfgs(
         losses.append(float(loss))
         return False
 
-    compiled = compile(evaluated)
+    compiled, arguments = compile(evaluated), mapped(lambda x: trial if x is net else x, arguments)
     try:
         minimise(
             net._network, start.parameters, loss_and_gradients, options | limits, after_iteration

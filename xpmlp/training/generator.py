@@ -17,19 +17,19 @@ class Draws:
 
     def uniform(self, shape: Any = (), dtype: Any = "float32") -> Array:
         """Numbers strictly between 0 and 1, in steps of 2⁻²³."""
-        return self._drawn(shape, dtype, lambda source, matrix: source.uniform(matrix))
+        return self._drawn(shape, dtype, random.StepRandom.uniform)
 
     def normal(self, shape: Any = (), dtype: Any = "float32") -> Array:
         """Standard normal numbers."""
-        return self._drawn(shape, dtype, lambda source, matrix: source.normal(matrix))
+        return self._drawn(shape, dtype, random.StepRandom.normal)
 
     def integers(self, low: Any, high: Any, shape: Any = ()) -> Array:
         """Whole numbers from `low` up to but not including `high`, as int64. At most 2³¹ kinds."""
         if isinstance(span := high - low, int) and not 0 < span <= 2**31:
             raise ValueError(f"There are {span} integers from low to high. Pass 1 to 2^31.")
 
-        def draw(source: random.Random, matrix: tuple[Any, int]) -> Array:
-            return low + ((source.xp.astype(source.words(matrix[1]), source.xp.int64) * span) >> 32)
+        def draw(source: random.StepRandom, matrix: tuple[Any, int]) -> Array:
+            return low + ((source.xp.astype(source.words(matrix), source.xp.int64) * span) >> 32)
 
         return self._drawn(shape, "float32", draw)
 
@@ -38,7 +38,7 @@ class Draws:
         shape = tuple(count("shape", n) if isinstance(n, int) else n for n in shape)
         rows, width = (shape or (1,))[0], math.prod(shape[1:])
         xp, seed, number, batch = self._next()
-        source = random.Random(xp, seed, number, positions_of(rows, batch, seed.device, xp))
+        source = random.StepRandom(xp, seed, number, positions_of(rows, batch, seed.device, xp))
         source.dtype = dtype_name(dtype)
         return xp.reshape(draw(source, (rows, width)), shape)
 

@@ -1,6 +1,6 @@
 """A function of the user's own as a step, whose state is that of its models and generators."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from xpmlp.arrays import Array, Namespace
@@ -60,6 +60,7 @@ class OwnStep(tuple[Any, ...]):
 
         kinds: Any = {"model": models.__getitem__, "random": randoms.__getitem__, "array": array}
         args, kwargs = _arguments(call.arguments, kinds | {"other": others.__getitem__})
+        contents = _contents((args, kwargs))
         token = INSIDE.set(True)
         try:
             result = _as_arrays(function(*args, **kwargs, xp=xp), xp)
@@ -67,6 +68,11 @@ class OwnStep(tuple[Any, ...]):
             INSIDE.reset(token)
         if any(_identity(x) is not identity for x, identity in given):
             raise Untraceable("it edits an array that it was given. Write x = x + 1, not x += 1")
+        if [*map(id, _contents((args, kwargs)))] != [*map(id, contents)]:
+            raise FormulaError(
+                "A compiled function changed a list or dict that it was given, which is only a "
+                "copy. Return the new value, and store it outside."
+            )
 
         states = {"models": [x.state for x in models], "randoms": [x.state for x in randoms]}
         watched = [array for model in models for array in model.watched]
@@ -91,9 +97,15 @@ def _arguments(tree: Any, kinds: dict[str, Callable[[int], Any]]) -> Any:
     return getattr(kind, "_make", kind)(items)
 
 
+def _contents(x: Any) -> list[Any]:
+    """Every key and item within nested lists, tuples and dicts."""
+    items = [*x, *x.values()] if type(x) is dict else x if isinstance(x, list | tuple) else ()
+    return [inner for item in items for inner in (item, *_contents(item))]
+
+
 def _as_arrays(result: Any, xp: Namespace) -> Any:
     """What a function gave, with its numbers as arrays."""
-    if isinstance(result, dict):
+    if isinstance(result, Mapping):
         return {key: _as_arrays(item, xp) for key, item in result.items()}
     if isinstance(result, list | tuple):
         return getattr(result, "_make", type(result))([_as_arrays(item, xp) for item in result])

@@ -11,11 +11,12 @@ from xpmlp.engines.interface import NONFINITE, Batch, nonfinite_flag
 from xpmlp.maths import backprop, objective
 from xpmlp.maths.activations import back_through_activation
 from xpmlp.maths.backprop import Backward, Forward
+from xpmlp.maths.contracts import copied
 from xpmlp.maths.descent import descend
 from xpmlp.maths.layers.base import Context, Pass
 from xpmlp.maths.network import Network
 from xpmlp.maths.optimizers import Optimizer, OptimizerState
-from xpmlp.maths.random import Random
+from xpmlp.maths.random import StepRandom
 from xpmlp.training import steps
 from xpmlp.training.parameters import Parameters
 from xpmlp.training.steps import Tree
@@ -54,6 +55,7 @@ class Step(Cache):
     """The gradients for the trained arrays of `MLP.norms`, such as scales and shifts."""
     statistics: Arrays
     """The untrained arrays, such as running means, of `MLP.norms`, as `update` will leave them."""
+    _passes: int = field(default=1, repr=False, kw_only=True)
 
     @property
     def gradients(self) -> Parameters:
@@ -61,7 +63,7 @@ class Step(Cache):
         return Parameters(self._kept.net._network.layout, self.dw, self.db, self.dnorms)
 
     def __add__(self, other: "Step") -> "Step":
-        """A step for `update`, with the sum of two passes' gradients, and the L2 penalty once."""
+        """A step for `update`: the gradients' sum, the L2 penalty once, and the mean statistics."""
         if not isinstance(other, Step):
             return self if isinstance(other, int) and not other else NotImplemented  # For `sum`.
         if (net := self._kept.net) is not other._kept.net:
@@ -76,7 +78,9 @@ class Step(Cache):
         loss = None if self.loss is None or other.loss is None else self.loss + other.loss - penalty
         loss = float(loss) if loss is not None and type(self.loss) is float else loss
         dw, db, dnorms = network.layout.by_kind(total)
-        return Step(None, [], [], other._kept, loss, [], [], dw, db, None, dnorms, other.statistics)
+        share = other._passes / (n := self._passes + other._passes)
+        means = {k: x + share * (other.statistics[k] - x) for k, x in self.statistics.items()}
+        return Step(None, [], [], other._kept, loss, [], [], dw, db, None, dnorms, means, _passes=n)
 
     __radd__ = __add__
 
@@ -95,7 +99,7 @@ class ForwardPass(NamedTuple):
 
     def __call__(self, values: Tree, batch: Batch, *, xp: Namespace) -> Tree:
         network, (context, outputs) = self.network, _recording(self.network, values, batch, xp)
-        x = backprop.scaled(network, batch.rows_of(values["x"]), xp)
+        x = backprop.scaled(network, copied(batch.rows_of(values["x"]), xp), xp)
         there = backprop.forward(network, values["parameters"], x, context)
         flag = nonfinite_flag(steps.sentinels(network, values["parameters"], there), xp)
         shown = shown_forward(network, values["parameters"], there, context)
@@ -135,6 +139,7 @@ class Backprop(NamedTuple):
     def __call__(self, values: Tree, batch: Batch, *, xp: Namespace) -> Tree:
         network, rows = self.network, steps.in_order(values, batch)
         context, outputs = _recording(network, values, batch, xp)
+        rows = rows._replace(x=copied(rows.x, xp))
         loss, there, back = backprop.backprop(network, values["parameters"], rows, context)
         targets = objective.targets(network, there.a, rows.y, rows.s, xp=xp)
         da = objective.da(network, there.a, targets, xp=xp)
@@ -195,7 +200,7 @@ def _recording(
         outputs.append(passed.y)
         return passed
 
-    random = Random(xp, values["seed"], values["t"], batch.positions, dtype=network.dtype)
+    random = StepRandom(xp, values["seed"], values["t"], batch.positions, dtype=network.dtype)
     return Context(xp, network.layout.root, True, random, tap=record), outputs
 
 
@@ -210,16 +215,17 @@ def shown_forward(network: Network, parameters: Arrays, there: Forward, context:
     z, a = steps.inputs_of_activations(network, there), [x.y for x in there.passes[:-1]]
     latest = {**parameters, **context.statistics}
     statistics = {name: latest[name] for name in network.layout.untrained}
-    return [there.passes[0].x, z, [*a, there.a], statistics]
+    return [*copied([there.passes[0].x, z, [*a, there.a]], context.xp), statistics]
 
 
 def shown_backward(
     network: Network, there: Forward, back: Backward, da: Array, xp: Namespace
-) -> list[Any]:
+) -> Any:
     """What a `Step` shows beside its `Cache`: dz, da, dw, db, dx and dnorms."""
     dw, db, dnorms = network.layout.by_kind(back.gradients)
     dx = back.dx if network.input_scale == 1 else back.dx * network.input_scale
-    return [steps.slopes_at_z(network, there, back, xp), [*back.dy[:-1], da], dw, db, dx, dnorms]
+    dz = steps.slopes_at_z(network, there, back, xp)
+    return copied([dz, [*back.dy[:-1], da], dw, db, dx, dnorms], xp)
 
 
 def step_of(cache: Cache, shown: list[Any], loss: Any) -> Step:

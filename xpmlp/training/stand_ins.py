@@ -1,23 +1,23 @@
 """A model as a compiled function sees it: the same calls, on values of its own."""
 
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any, NamedTuple
 
 from xpmlp.arrays import Array, Arrays, Namespace
-from xpmlp.engines import trees
 from xpmlp.engines.interface import Batch
 from xpmlp.maths import along as derivatives
 from xpmlp.maths import backprop, objective
 from xpmlp.maths.activations import Softmax
 from xpmlp.maths.backprop import Backward, Forward
-from xpmlp.maths.contracts import extents
+from xpmlp.maths.contracts import copied, extents
 from xpmlp.maths.descent import descend
 from xpmlp.maths.layers import Context
 from xpmlp.maths.layers.jets import Jet
 from xpmlp.maths.losses import CrossEntropy
 from xpmlp.maths.network import Network
 from xpmlp.maths.optimizers import Optimizer, check_optimizer
-from xpmlp.maths.random import Random, seed_after
+from xpmlp.maths.random import StepRandom, seed_after
 from xpmlp.training import passes
 from xpmlp.training.parameters import Parameters
 from xpmlp.training.passes import Cache, Step
@@ -57,6 +57,7 @@ class StandIn:
     ) -> None:
         vars(self).update(_network=network, _state=dict(state), _batch=batch, _xp=xp, _shown=None)
         vars(self)["watched"] = []  # Arrays that are finite only if all that it was given is.
+        vars(self)["contexts"] = []  # Those of its passes for training.
 
     _network: Network
     _state: dict[str, Any]
@@ -91,7 +92,7 @@ class StandIn:
     def parameters(self) -> Parameters:
         """Copies, which the function may edit in place."""
         if (shown := self._shown) is None:
-            layout, copies = self._network.layout, self._copied(self._state["parameters"])
+            layout, copies = self._network.layout, copied(self._state["parameters"], self._xp)
             vars(self)["_shown"] = shown = Parameters(layout, *layout.by_kind(copies))
         return shown
 
@@ -99,7 +100,7 @@ class StandIn:
     def state(self) -> dict[str, Any]:
         """The state as the calls so far have left it."""
         if self._shown is not None:
-            self._state["parameters"] = self._copied(self._checked(self._shown, ""))
+            self._state["parameters"] = copied(self._checked(self._shown, ""), self._xp)
         return self._state
 
     def predict(self, x: Array) -> Array:
@@ -179,20 +180,18 @@ class StandIn:
             seed, state["draws"] = seed_after(state["seed"], state["draws"]), state["draws"] + 1
             t = state["optimizer"].t if state["optimizer"] else xp.zeros_like(seed)
             positions = positions_of(x.shape[0], self._batch, x.device, xp)
-            random = Random(xp, seed, t, positions, dtype=network.dtype)
-        return Context(xp, network.layout.root, True, random)  # type: ignore[arg-type]
+            random = StepRandom(xp, seed, t, positions, dtype=network.dtype)
+        context = Context(xp, network.layout.root, True, random)  # type: ignore[arg-type]
+        self.contexts.append(context)
+        return context
 
     def _cache(self, parameters: Arrays, there: Forward, context: Context, trails: Any) -> Cache:
         x, z, a, statistics = passes.shown_forward(self._network, parameters, there, context)
-        x, z, a = self._copied([x, z, a])
         return Cache(x, z, a, Kept(self, parameters, statistics, there, trails))
 
     def _step_of(self, cache: Cache, there: Forward, back: Backward, da: Array, loss: Any) -> Step:
-        shown = self._copied(passes.shown_backward(self._network, there, back, da, self._xp))
+        shown = passes.shown_backward(self._network, there, back, da, self._xp)
         return passes.step_of(cache, shown, loss)
-
-    def _copied(self, tree: Any) -> Any:
-        return trees.map_arrays(lambda x: self._xp.asarray(x, copy=True), tree)
 
     def _checked(self, arrays: Parameters, prefix: str) -> dict[str, Array]:
         wanted, found = self._network.layout.parameters, arrays.unchecked()
@@ -216,7 +215,8 @@ class StandIn:
     def _inputs(self, x: Array) -> Array:
         if getattr(x, "ndim", 0) != 2 or x.shape[1] != self._network.n_inputs:
             n, found = self._network.n_inputs, getattr(x, "shape", type(x).__name__)
-            raise FormulaError(f"x is {found}, but this model takes an array of (rows, {n}).")
+            cure = "" if hasattr(x, "shape") else " Pass np.asarray(x) to the compiled function."
+            raise FormulaError(f"x is {found}, but this model takes an array of (rows, {n}).{cure}")
         return self._xp.asarray(x, copy=True)
 
     def _direction(self, item: Any, x: Array) -> Array:
@@ -255,9 +255,15 @@ def check_along(along: Any, order: Any, network: Network) -> list[Any]:
     """`forward`'s directions: each the number of a column, as an int, or an array."""
     if not isinstance(along, list | tuple | range) or order not in (1, 2):
         raise FormulaError("Pass along as a list, as in along=[0, 1], and order as 1 or 2.")
-    items = [item if getattr(item, "ndim", 0) else int(item) for item in along]
-    if strays := [i for i in items if type(i) is int and i not in range(network.n_inputs)]:
-        raise FormulaError(f"along has {strays[0]}. Use columns from 0 to {network.n_inputs - 1}.")
+    items = [int(item) if isinstance(item, Integral) else item for item in along]
+    for item in items:
+        is_column = type(item) is int and item in range(network.n_inputs)
+        if not (is_column or getattr(item, "ndim", 0)):
+            found = item if isinstance(item, int | float) else f"a {type(item).__name__}"
+            raise FormulaError(
+                f"along has {found}. Use columns from 0 to {network.n_inputs - 1}, or for any "
+                "other direction, an array of the shape of x."
+            )
     return items
 
 

@@ -20,7 +20,7 @@ from xpmlp.maths.layers.dense import Activate
 from xpmlp.maths.network import Network
 from xpmlp.maths.objective import Rows
 from xpmlp.maths.optimizers import Optimizer
-from xpmlp.maths.random import Random, shuffled
+from xpmlp.maths.random import StepRandom, shuffled
 from xpmlp.maths.schedules import Schedule
 from xpmlp.sparse import take_rows
 
@@ -50,7 +50,9 @@ class Train(NamedTuple):
         """The batch's rows, in the order that the source's state gives, and their context."""
         # If the data is only part of an epoch, "first_row" is its place in that.
         places = batch.positions + values["first_row"] if "first_row" in values else batch.positions
-        random = Random(xp, values["seed"], values["optimizer"].t, places, dtype=self.network.dtype)
+        random = StepRandom(
+            xp, values["seed"], values["optimizer"].t, places, dtype=self.network.dtype
+        )
         context = Context(xp, self.network.layout.root, True, random, need_dx=False)
         if "deck" not in values and "orders" not in values:
             return in_order(values, batch), context

@@ -109,7 +109,10 @@ class Trainer:
         """Train for more epochs."""
         source, self._began = self.source, perf_counter()
         try:
-            while epochs:
+            if not source.needs_parts:
+                self.run.advance(epochs, self.record)
+                self.epochs += epochs
+            while epochs and source.needs_parts:
                 count = min(epochs, source.most_epochs)
                 epoch = self._earlier + self.epochs
                 with closing(source.parts(self._random.seed, epoch, count)) as parts:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from xpmlp.cli.jobs import Batch
+from xpmlp.cli.jobs import Predictions
 from xpmlp.cli.printing import counted, some
 from xpmlp.cli.tables.common import (
     account,
@@ -25,7 +25,7 @@ KINDS = {"number": "number", "date": "date"}
 """How the reader reads the estimators' kinds of column. The others are text."""
 
 
-def batches(model: Any, options: Namespace, answers: bool) -> Iterator[Batch]:
+def batches(model: Any, options: Namespace, answers: bool) -> Iterator[Predictions]:
     from xpmlp.estimators.tabular.surprises import MESSAGE, Surprises
 
     notes, used = model.notes_, [c for c in model.columns_ if c.kind != "ignored"]
@@ -55,7 +55,7 @@ def batches(model: Any, options: Namespace, answers: bool) -> Iterator[Batch]:
             found = outputs(model, x.reindex(columns=_inputs(model)))
         truth = rest.iloc[:, -1].to_numpy() if answers else None
         beside = {name: rest[name].reindex(rows).fillna("").tolist() for name in kept}
-        yield Batch(found, truth, beside, ~np.isin(rows, frame.index))
+        yield Predictions(found, truth, beside, ~np.isin(rows, frame.index))
     note_unanswered(n_unanswered)
     surprises.warn()
 

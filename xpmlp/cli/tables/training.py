@@ -9,7 +9,7 @@ import numpy as np
 
 import xpmlp
 from xpmlp.arrays import Array
-from xpmlp.cli.jobs import Batch, Trained
+from xpmlp.cli.jobs import Predictions, Trained
 from xpmlp.cli.parsing import UsageError
 from xpmlp.cli.printing import counted, say, some
 from xpmlp.cli.scores import check_classes
@@ -58,8 +58,8 @@ def train(options: Namespace) -> Trained:
     model.notes_ = {"target": target, "names": table.names, "form": asdict(table.form)}
     model.notes_["kinds"] = kinds
 
-    def held_out() -> Batch:
-        return Batch(outputs(model, x[held]), y[held])
+    def held_out() -> Predictions:
+        return Predictions(outputs(model, x[held]), y[held])
 
     return Trained(model, model.history_, [], held_out if held.any() else None, interrupted)
 

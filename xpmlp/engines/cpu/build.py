@@ -11,7 +11,7 @@ from xpmlp.engines.cpu.calls import Caller
 from xpmlp.engines.cpu.driver import Help, Lead, Work
 from xpmlp.engines.cpu.layout import Layout
 from xpmlp.engines.cpu.methods import ChooseProducts, keep_last_phase_short, read_rows_in_turn
-from xpmlp.engines.cpu.schedule import Schedule
+from xpmlp.engines.cpu.partition import Partition
 from xpmlp.engines.cpu.tape import Tape, record
 from xpmlp.engines.cpu.target import Target
 from xpmlp.engines.cpu.traffic import split_sums
@@ -44,20 +44,20 @@ def build(traced: Traced, batch_size: int, n_threads: int, target: Target) -> Bu
     stores = split_sums(stores, batch_size, target, borrowed)
     stores = keep_last_phase_short(read_rows_in_turn(stores), batch_size, target)
     plan = make_plan(stores)
-    schedule = Schedule(plan, target, batch_size, n_threads)
+    partition = Partition(plan, target, batch_size, n_threads)
 
     single = any(n.dtype == "float32" and n.op not in ("data", "take") for n in in_order(stores))
     lanes = target.lanes("float32" if single else "float64")
-    layout = Layout(schedule, traced.inputs, lanes)
+    layout = Layout(partition, traced.inputs, lanes)
     caller = Caller(target, layout, plan.shared | plan.local, lanes, batch_size)
-    calls = {stage: caller.calls(stage) for stage in schedule.costs}
+    calls = {stage: caller.calls(stage) for stage in partition.costs}
 
     driver: list[jit.Kernel] = [Work(), Lead(), Help()]
     kernels = list(dict.fromkeys(call.kernel for stage in calls.values() for call in stage))
     address = jit.addresses([*driver, *kernels], target)
-    tape = record(schedule.phases, calls, address)
+    tape = record(partition.phases, calls, address)
     work, lead, help_ = (address[kernel] for kernel in driver)
-    n_shares, cost = max(map(len, schedule.phases)), sum(schedule.costs.values())
+    n_shares, cost = max(map(len, partition.phases)), sum(partition.costs.values())
     return Build(
         tape,
         layout,

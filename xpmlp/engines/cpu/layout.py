@@ -14,7 +14,7 @@ from xpmlp.compiler.plan import Stage, loop_shape
 from xpmlp.compiler.shapes import as_matrix
 from xpmlp.compiler.storage import pack_locals, round_up
 from xpmlp.compiler.trace import Input
-from xpmlp.engines.cpu.schedule import Schedule
+from xpmlp.engines.cpu.partition import Partition
 from xpmlp.engines.cpu.tape import Slot, Varying
 from xpmlp.engines.signature import data_leaves
 
@@ -66,14 +66,14 @@ class Buffer(NamedTuple):
 
 
 class Layout:
-    def __init__(self, schedule: Schedule, inputs: tuple[Input, ...], lanes: int) -> None:
+    def __init__(self, partition: Partition, inputs: tuple[Input, ...], lanes: int) -> None:
         self.arena_bytes = self.scratch_bytes = 0
         self.named: dict[str, Buffer] = {}
         self.outside: list[str] = []
         """The names whose addresses a run puts in its frames, from `Slot.OUTSIDE` on."""
-        self._schedule, self._lanes = schedule, lanes
+        self._partition, self._lanes = partition, lanes
         self._buffers: dict[Node, Buffer] = {}
-        self.tables = _table_shapes([node for stage in schedule.costs for node in stage.nodes])
+        self.tables = _table_shapes([node for stage in partition.costs for node in stage.nodes])
         """Shapes whose rows lie end to end. A table of two columns would be 7/8 padding."""
 
         for name, cols, dtype in data_leaves(inputs):
@@ -83,11 +83,14 @@ class Layout:
                 self.named[name] = self._in_arena(*as_matrix(shape), dtype)
             elif kind == "borrowed":
                 self._place_outside(name, as_matrix(shape)[1], dtype, Slot.FIRST_ROW)
-        for node in (node for stage in schedule.private for node in stage.nodes):
+        for node in (node for stage in partition.private for node in stage.nodes):
             buffer = self._padded(node.rows, node.cols, node.dtype)
             self._buffers[node] = buffer._replace(offset=self.scratch_bytes, counter=Slot.FIRST_ROW)
             self.scratch_bytes += buffer.size
-        stages, start = [s for s in schedule.costs if s not in schedule.private], self.scratch_bytes
+        stages, start = (
+            [s for s in partition.costs if s not in partition.private],
+            self.scratch_bytes,
+        )
         for stage in stages:
             self._place_results(stage)
             self.scratch_bytes = max(self.scratch_bytes, self._place_locals(stage, start))
@@ -99,7 +102,7 @@ class Layout:
 
     def _place_results(self, stage: Stage) -> None:
         for node in stage.nodes:
-            if node in self._schedule.plan.shared:
+            if node in self._partition.plan.shared:
                 copies = max(node.chunks, 1)
                 self._buffers[node] = self._in_arena(node.rows, node.cols, node.dtype, copies)
             elif node.op == "store" and node.attr.kind != "state":
@@ -107,10 +110,10 @@ class Layout:
 
     def _place_locals(self, stage: Stage, start: int) -> int:
         def padded(node: Node) -> Buffer:
-            return self._padded(node.rows, node.cols, node.dtype, self._schedule.blocks[stage])
+            return self._padded(node.rows, node.cols, node.dtype, self._partition.blocks[stage])
 
         # A product that writes straight to the arena hides the wait for those lines.
-        packing = pack_locals(stage, self._schedule.plan, lambda n: padded(n).size, alias=True)
+        packing = pack_locals(stage, self._partition.plan, lambda n: padded(n).size, alias=True)
         for node, offset in packing.offsets.items():
             self._buffers[node] = padded(node)._replace(offset=start + offset)
         self._buffers |= {node: self._buffers[host] for node, host in packing.aliases.items()}
@@ -136,7 +139,7 @@ class Layout:
             stride += unit
         if of_table := (rows, cols) in self.tables:
             stride = cols
-        size = round_up((block or self._schedule.count(rows)) * stride * itemsize, LINE) + SLACK
+        size = round_up((block or self._partition.count(rows)) * stride * itemsize, LINE) + SLACK
         return Buffer(Slot.SCRATCH, 0, stride, itemsize, size, Slot.ZERO, of_table)
 
 

@@ -108,7 +108,7 @@ class Table:
 
 
 class KernelFunction(Function):
-    """`kernel(arguments, frame)`. It reads its arguments in turn, as `tape.py` wrote them."""
+    """A kernel's LLVM function. It reads its arguments in turn, as `tape.py` wrote them."""
 
     def __init__(self) -> None:
         super().__init__("ptr", "ptr")

@@ -20,7 +20,7 @@ from xpmlp.arrays import Array
 from xpmlp.compiler.graph import BATCH
 from xpmlp.compiler.plan import Stage
 from xpmlp.engines.cpu.jit import Kernel
-from xpmlp.engines.cpu.schedule import Piece
+from xpmlp.engines.cpu.partition import Piece
 
 SPAN_LENGTH = 6
 

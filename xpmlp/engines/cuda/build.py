@@ -8,7 +8,7 @@ from xpmlp.compiler.plan import Plan, make_plan
 from xpmlp.compiler.trace import Traced
 from xpmlp.engines.cuda.layout import Layout
 from xpmlp.engines.cuda.methods import ChooseMethods
-from xpmlp.engines.cuda.schedule import Schedule, is_small
+from xpmlp.engines.cuda.partition import Partition, is_small
 from xpmlp.engines.cuda.source import Launch, Source, write_source
 
 MOST_IN_A_DIMENSION = 2**30
@@ -39,9 +39,9 @@ def build(
         raise Untraceable(f"a batch or a layer has more than {MOST_IN_A_DIMENSION:,} rows or units")
 
     def attempt(*, resident: bool) -> Build:
-        schedule = Schedule(plan, batch_size, shared_limit, resident)
-        layout = Layout(schedule, traced.inputs, stores)
-        return Build(write_source(schedule, layout), layout, stores, plan, resident)
+        partition = Partition(plan, batch_size, shared_limit, resident)
+        layout = Layout(partition, traced.inputs, stores)
+        return Build(write_source(partition, layout), layout, stores, plan, resident)
 
     if is_small(nodes, batch_size):
         built = attempt(resident=True)

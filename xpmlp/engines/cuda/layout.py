@@ -11,7 +11,7 @@ from xpmlp.compiler.shapes import as_matrix
 from xpmlp.compiler.storage import round_up
 from xpmlp.compiler.trace import Input
 from xpmlp.engines.cuda.methods import itemsize
-from xpmlp.engines.cuda.schedule import ALIGNMENT, Schedule, shared_stride
+from xpmlp.engines.cuda.partition import ALIGNMENT, Partition, shared_stride
 from xpmlp.engines.interface import LOG_LENGTH
 from xpmlp.engines.signature import data_leaves
 
@@ -48,8 +48,8 @@ class Buffer(NamedTuple):
 
 
 class Layout:
-    def __init__(self, schedule: Schedule, inputs: tuple[Input, ...], stores: list[Node]) -> None:
-        self._schedule = schedule
+    def __init__(self, partition: Partition, inputs: tuple[Input, ...], stores: list[Node]) -> None:
+        self._partition = partition
         self._buffers: dict[Node, Buffer] = {}
         self.named: dict[str, Buffer] = {}
         self.outside: list[str] = []
@@ -71,13 +71,13 @@ class Layout:
                 store.attr.name, store.cols, store.dtype, FIRST_ROWS[store.attr.kind]
             )
 
-        shared = {n: offset for cut in schedule.cuts.values() for n, offset in cut.offsets.items()}
-        shared |= schedule.private_offsets
+        shared = {n: offset for cut in partition.cuts.values() for n, offset in cut.offsets.items()}
+        shared |= partition.private_offsets
         for node in in_order(stores):
             if node in shared:
                 buffer = Buffer("shared", shared[node], node.dtype, shared_stride(node), first="0")
                 self._buffers[node] = buffer
-            elif node in schedule.plan.shared or node in schedule.plan.local:
+            elif node in partition.plan.shared or node in partition.plan.local:
                 self._buffers[node] = self._in_arena(node.rows, node.cols, node.dtype, node.chunks)
 
     def __getitem__(self, node: Node) -> Buffer:
@@ -91,7 +91,7 @@ class Layout:
         self.outside.append(name)
 
     def _in_arena(self, rows: Extent, cols: int, dtype: str, chunks: int = 0) -> Buffer:
-        size = count(rows, self._schedule.batch_size) * cols
+        size = count(rows, self._partition.batch_size) * cols
         total = max(chunks, 1) * size
         buffer = Buffer("arena", self.arena_bytes, dtype, cols, size, huge=total >= 2**31)
         self.arena_bytes += self._aligned(total * itemsize(dtype))
@@ -99,4 +99,4 @@ class Layout:
 
     def _aligned(self, size: int) -> int:
         """cuBLASLt's heuristic assumes 256 bytes."""
-        return round_up(size, ALIGNMENT if self._schedule.resident else 256)
+        return round_up(size, ALIGNMENT if self._partition.resident else 256)

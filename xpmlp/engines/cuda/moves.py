@@ -5,7 +5,7 @@ from collections.abc import Callable
 from xpmlp.compiler.graph import REDUCTIONS, Node, View
 from xpmlp.engines.cuda.layout import C_TYPES, Layout
 from xpmlp.engines.cuda.operations import neutral_in_c
-from xpmlp.engines.cuda.schedule import Cut
+from xpmlp.engines.cuda.partition import Cut
 from xpmlp.engines.cuda.text import braced, each_cell, extent
 
 
@@ -77,7 +77,7 @@ def _fill(node: Node, layout: Layout, value: str, before: list[str] | None = Non
 
 
 def _at(view: View) -> str:
-    """The column that is the `j`-th of a view."""
+    """C source for the column of the viewed array that holds the view's column `j`."""
     terms, size = [str(view.start)], view.size
     for length, stride in view.axes:
         size //= length

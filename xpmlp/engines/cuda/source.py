@@ -8,14 +8,14 @@ from xpmlp.compiler.graph import Node
 from xpmlp.compiler.plan import Stage
 from xpmlp.compiler.storage import round_up
 from xpmlp.engines.cuda.layout import Layout
-from xpmlp.engines.cuda.schedule import ALIGNMENT, Schedule, is_library
+from xpmlp.engines.cuda.partition import ALIGNMENT, Partition, is_library
 from xpmlp.engines.cuda.statements import Writer
 from xpmlp.engines.cuda.text import braced, extent
 from xpmlp.engines.cuda.tiling import THREADS
 
 
 class Launch(NamedTuple):
-    """A kernel's launch. It takes the arena, `Layout.outside`, the rows, the batch size and a count.
+    """A kernel's launch, with the arena, `Layout.outside`, the rows, the batch size and a count.
 
     The count is of steps to take if it is resident, and otherwise of those since `count_steps`.
     """
@@ -32,14 +32,14 @@ class Source:
     """One step: launches, and "library" nodes."""
 
 
-def write_source(schedule: Schedule, layout: Layout) -> Source:
-    writer = Writer(schedule, layout)
+def write_source(partition: Partition, layout: Layout) -> Source:
+    writer = Writer(partition, layout)
     lines = [f"#define THREADS {THREADS}", (files(__package__) / "prelude.cuh").read_text("utf-8")]
     sequence: list[Launch | Node] = []
-    if schedule.resident:
+    if partition.resident:
         launch, body = _resident(writer)
         return Source("\n".join(lines + _kernel(launch, "memory", layout, body)), (launch,))
-    for number, phase in enumerate(schedule.phases):
+    for number, phase in enumerate(partition.phases):
         sequence += [stage.nodes[0] for stage in phase if is_library(stage)]
         if stages := [stage for stage in phase if not is_library(stage)]:
             launch, body = _phase(writer, f"phase{number}", stages)
@@ -50,7 +50,7 @@ def write_source(schedule: Schedule, layout: Layout) -> Source:
 
 def _phase(writer: Writer, name: str, stages: list[Stage]) -> tuple[Launch, list[str]]:
     """Each stage has a run of the grid's blocks."""
-    cuts = writer.schedule.cuts
+    cuts = writer.partition.cuts
     body, n_blocks = ["const Step step(*(const i64*)arena + steps, n_rows, batch_size);"], 0
     for stage in stages:
         lines = _stage(writer, stage, f"blockIdx.x - {n_blocks}")
@@ -61,7 +61,7 @@ def _phase(writer: Writer, name: str, stages: list[Stage]) -> tuple[Launch, list
 
 def _resident(writer: Writer) -> tuple[Launch, list[str]]:
     """The arena spends the whole launch in shared memory, and barriers stand between phases."""
-    cuts, size = writer.schedule.cuts, writer.layout.arena_bytes
+    cuts, size = writer.partition.cuts, writer.layout.arena_bytes
     start = round_up(max(cut.shared_bytes for cut in cuts.values()), ALIGNMENT)
     step = ["const Step step(index, n_rows, batch_size);"]
     for stage in cuts:
@@ -80,13 +80,13 @@ def _resident(writer: Writer) -> tuple[Launch, list[str]]:
 
 
 def _stage(writer: Writer, stage: Stage, unit: str) -> list[str]:
-    schedule, lines = writer.schedule, []
-    cut = schedule.cuts[stage]
+    partition, lines = writer.partition, []
+    cut = partition.cuts[stage]
 
     def statements(of: Stage) -> list[str]:
         return [x for k in of.kernels for x in (*writer.statement(k, cut), "__syncthreads();")]
 
-    for first, user in schedule.private.items():
+    for first, user in partition.private.items():
         if user is stage:
             lines += braced(
                 "", ["[[maybe_unused]] const int first = 0, rows = 1;", *statements(first)]

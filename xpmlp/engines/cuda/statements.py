@@ -8,7 +8,7 @@ from xpmlp.compiler.plan import Kernel, loop_shape
 from xpmlp.engines.cuda.layout import C_TYPES, Layout
 from xpmlp.engines.cuda.moves import MOVES
 from xpmlp.engines.cuda.operations import expression, neutral_in_c
-from xpmlp.engines.cuda.schedule import Cut, Schedule
+from xpmlp.engines.cuda.partition import Cut, Partition
 from xpmlp.engines.cuda.text import braced, each_cell, extent, position
 from xpmlp.engines.cuda.tiling import THREADS, WARP, tiling_of
 
@@ -19,7 +19,7 @@ COUNTERS["positions"] = "step.start + first + i"
 
 @dataclass(frozen=True)
 class Writer:
-    schedule: Schedule
+    partition: Partition
     layout: Layout
 
     def statement(self, kernel: Kernel, cut: Cut) -> list[str]:
@@ -50,7 +50,7 @@ class Writer:
         return each_cell(node.cols, [f"{C_TYPES[node.dtype]} total = 0;", *loop, write])
 
     def _map(self, kernel: Kernel, cols: int, cut: Cut) -> list[str]:
-        plan = self.schedule.plan
+        plan = self.partition.plan
         terms, nodes = formula_of(kernel, plan.shared | plan.local)
         before: list[str] = []
         body, writes, reductions = [], [], []
@@ -116,7 +116,7 @@ class Writer:
             write = f"{place} = first == begin ? total : {merge}({place}, total);"
         else:
             write = f"{result.in_block(*cell)} = total;"
-        axes = ", ".join(map(str, tiling_of(node, cut.block, self.schedule.batch_size)))
+        axes = ", ".join(map(str, tiling_of(node, cut.block, self.partition.batch_size)))
         return [
             f"contract<{axes}>(",
             f"    {', '.join(map(str, sizes))}, ({c_type}){neutral_in_c(reduction, node.dtype)},",
@@ -158,7 +158,7 @@ class Writer:
             return (1, node.cols, "rows"), buffer.in_block("k", "j"), ("0", "j")
         if node.op == "fold":
             return (1, node.cols, extent(source.rows)), buffer.at("k", "j"), ("0", "j")
-        share = source.chunk_rows(self.schedule.batch_size)
+        share = source.chunk_rows(self.partition.batch_size)
         sizes = 1, f"rows * {node.cols}", f"({extent(source.span)} + {share - 1}) / {share}"
         return sizes, buffer.in_chunk("k", "first", "j"), (f"j / {node.cols}", f"j % {node.cols}")
 

@@ -10,7 +10,7 @@ import numpy as np
 from xpmlp.arrays import Array, Arrays, Namespace
 from xpmlp.maths import contracts
 from xpmlp.maths.layers.jets import Jet, plus
-from xpmlp.maths.random import Random
+from xpmlp.maths.random import StepRandom
 from xpmlp.validation import FormulaError
 
 Shapes = dict[str, tuple[int, ...]]
@@ -134,10 +134,10 @@ class Context:
     place: Place = field(default_factory=Place)
     training: bool = False
     """False in prediction and validation."""
-    random: Random = None  # type: ignore[assignment]
-    """A generator for training, with `uniform(shape)` and `normal(shape)` for (rows, width)."""
+    random: StepRandom = None  # type: ignore[assignment]
+    """A generator for training, with `uniform(shape)` and `normal(shape)` for (rows, ...)."""
     need_dx: bool = True
-    """If not, `backward` may give None for dx, which for a first layer is as big as the data."""
+    """If not, a built-in layer gives None for dx, which for the first is as big as the data."""
     weights: Array | None = None
     """The rows' sample weights, if they have any. A row of weight 0 should count for nothing."""
     statistics: dict[str, Array] = field(default_factory=dict)
@@ -171,7 +171,7 @@ class Context:
         """
         (inner := object.__new__(Context)).__dict__.update(vars(self))
         place, xp = self.place.inner[i], self.xp
-        inner.place, inner.need_dx = place, need_dx
+        inner.place, inner.need_dx = place, need_dx or not contracts.is_ours(layer)
         if place.inner:
             return Pass(x, *layer.forward(x, p[i], inner, xp=xp), need_dx)
         given, own = contracts.lent(layer, xp, x, p[i])
@@ -180,7 +180,11 @@ class Context:
         y, saved = contracts.output(layer, result, x, place.n_outputs, xp)
         passed = Pass(x, y, saved, need_dx)
         for name, value in inner.statistics.items():
-            self.statistics[names.get(name, name)] = contracts.kept(layer, name, value, own, xp)
+            value = contracts.kept(layer, name, value, own, xp)
+            if names[name] in self.statistics:
+                cure = "each place would need its own. Make a new layer for each"
+                contracts.refuse(layer, f"forward keeps {name!r} in two places, but {cure}")
+            self.statistics[names[name]] = value
         return self.tap(passed) if self.tap else passed
 
 

@@ -27,7 +27,7 @@ class Dropout(Layer):
     def forward(self, x: Array, p: Arrays, context: Context, *, xp: Namespace) -> tuple[Array, Any]:
         if not context.training:
             return x, None
-        keep = context.random.words(x.shape[1]) >= math.floor(self.rate * WORD)
+        keep = context.random.words(x.shape) >= math.floor(self.rate * WORD)
         return self._drop(x, keep, xp), keep
 
     def backward(self, dy: Array, keep: Array, p: Arrays, *, xp: Namespace) -> tuple[Array, Arrays]:

@@ -35,7 +35,7 @@ class Cut:
 
 
 @dataclass(frozen=True)
-class Schedule:
+class Partition:
     plan: Plan
     batch_size: int
     shared_limit: int

@@ -31,7 +31,7 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Schedule:
+class Partition:
     plan: Plan
     target: Target
     batch_size: int
