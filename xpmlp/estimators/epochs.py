@@ -129,7 +129,7 @@ class Epochs:
 
     def _record(self, loss: float) -> None:
         model = self._model
-        model.n_iter_, model.t_, model.loss_ = model.n_iter_ + 1, model.t_ + self._n_rows, loss
+        vars(model).update(n_iter_=model.n_iter_ + 1, t_=model.t_ + self._n_rows, loss_=loss)
         model.loss_curve_.append(loss)
         if model.verbose:
             print(f"Iteration {model.n_iter_}, loss = {loss:.8f}")

@@ -104,8 +104,9 @@ class Model:
 
     def _predict_unchecked(self, x: Array) -> Array | None:
         """The output for a NumPy array like an earlier call's, or None if it must be checked."""
-        step = self._steps.get(Predict)
-        return step and step.call_unchecked(x.shape, (x, *self._state.parameters.unchecked()))
+        if (step := self._steps.get(Predict)) is None or self._trainer or IS_INSIDE():
+            return None
+        return step.call_unchecked(x.shape, (x,) + self._held.parameters.unchecked())  # noqa: RUF005
 
     def _predict(self, x: Array, launcher: Launcher, *, hidden: bool = False) -> Any:
         """The output, or those of the `hidden` layers, on the launcher's backend."""
