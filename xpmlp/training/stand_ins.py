@@ -258,7 +258,7 @@ def check_along(along: Any, order: Any, network: Network) -> list[Any]:
     items = [int(item) if isinstance(item, Integral) else item for item in along]
     for item in items:
         is_column = type(item) is int and item in range(network.n_inputs)
-        if not (is_column or getattr(item, "ndim", 0)):
+        if not is_column and getattr(item, "ndim", 0) == 0:
             found = item if isinstance(item, int | float) else f"a {type(item).__name__}"
             raise FormulaError(
                 f"along has {found}. Use columns from 0 to {network.n_inputs - 1}, or for any "
