@@ -242,6 +242,15 @@ def matrix(name: str, value: Array, n_rows: int, backend: Backend) -> Array:
     return as_rows(name, numeric(name, value, backend), n_rows)
 
 
+def finite_matrix(
+    name: str, value: Array, shape: tuple[int, ...], dtype: str, backend: Backend
+) -> Array:
+    """`value` as a matrix of this `shape` and `dtype` on `backend`, if all of it is finite."""
+    array = shaped(name, matrix(name, value, shape[0], backend), shape, backend)
+    check_finite(name, array, dtype, backend)
+    return backend.asarray(array, dtype)
+
+
 def as_rows(name: str, array: Array, n_rows: int) -> Array:
     """`array` as a matrix. Shape (n,) means (n, 1), so that it can never broadcast along a row."""
     if array.ndim not in (1, 2) or array.shape[0] != n_rows:

@@ -1,6 +1,5 @@
 """The two ways that rows reach a training step: all at once, or a window at a time."""
 
-import sys
 from collections.abc import Callable, Generator
 from contextlib import closing
 from typing import Any, NamedTuple
@@ -43,7 +42,7 @@ class ArraySource:
         """If not, a run that has the data can go through any number of epochs unaided."""
         self.n_rows = n_rows = rows_in(data)
         self.steps_per_epoch = -(-n_rows // batch_size)
-        self.most_epochs = MOST_ORDERS_AHEAD if self._next_order else sys.maxsize
+        self.most_epochs = MOST_ORDERS_AHEAD
         """The most that one call of `parts` can serve."""
         self.state: dict[str, Any] = {}
         """What the step needs to find a batch's rows. A single batch needs no order."""
@@ -61,7 +60,8 @@ class ArraySource:
 
     def parts(self, seed: int, epoch: int, n_epochs: int) -> Parts:
         """One part, to go through `n_epochs` times, from the model's `epoch` on."""
-        orders = [self._next_order() for _ in range(n_epochs)] if self._next_order else []
+        assert self._next_order is not None
+        orders = [self._next_order() for _ in range(n_epochs)]
         state = {}
         if "orders" in self.state:
             np.concatenate(orders, out=self._orders[: n_epochs * self.n_rows, 0])

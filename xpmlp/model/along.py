@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpmlp.arrays import Array, Namespace
-from xpmlp.backend import Backend, library_of
+from xpmlp.backend import library_of
 from xpmlp.compiler.trace import RESULT
 from xpmlp.data import checks
 from xpmlp.data.sparse import dense_only
 from xpmlp.engines import trees
 from xpmlp.engines.interface import Batch
+from xpmlp.maths.contracts import copied
 from xpmlp.maths.network import Network
 from xpmlp.maths.optimizers import OptimizerState
 from xpmlp.maths.random import seed_after
@@ -57,14 +58,13 @@ def forward(net: Model, x: Array, along: Any, order: int) -> Cache:
     items, rows = check_along(along, order, network), checks.inputs(network, backend, dense_only(x))
     data = {f"v{i}": v for i, v in enumerate(items) if type(v) is not int}
     data = {"x": rows} | {
-        k: _checked(net, "a direction", v, rows.shape, backend) for k, v in data.items()
+        k: checks.finite_matrix("a direction", v, rows.shape, network.dtype, backend)
+        for k, v in data.items()
     }
     parameters, optimizer, random = net._checked_state(backend)
     seed = np.asarray(seed_after(random.seed, random.draws), np.int64)
     with backend.active():
-        data, parameters = trees.map_arrays(
-            lambda v: backend.xp.asarray(v, copy=True), (data, parameters)
-        )
+        data, parameters = copied((data, parameters), backend.xp)
     state = *parameters.values(), seed, optimizer.t if optimizer else NO_STEPS
     step = Along(network, tuple(v if type(v) is int else None for v in items), order)
     shown, z, a, statistics, slopes, curvatures = _run(net, step, data, state, x)
@@ -76,24 +76,16 @@ def forward(net: Model, x: Array, along: Any, order: int) -> Cache:
 def backward(net: Model, cache: Cache, da: Array, dslopes: Any, dcurvatures: Any) -> Step:
     """The work of `MLP.backward` for a cache with `along`. It takes the way forward again."""
     (data, step), backend = cache._kept.along, net._launcher(cache.x).backend
-    shape = cache.x.shape[0], net._network.n_outputs
+    shape, dtype = (cache.x.shape[0], net._network.n_outputs), net._network.dtype
     given = {"da": np.zeros(shape) if da is None else da}
     lists = zip(
         ("dslopes", "dcurvatures"), gradients_along(cache, dslopes, dcurvatures), strict=True
     )
     given |= {f"{k}{i}": d for k, items in lists for i, d in enumerate(items) if d is not None}
     data = {name: backend.asarray(array) for name, array in data.items()}
-    data |= {name: _checked(net, name, d, shape, backend) for name, d in given.items()}
+    data |= {k: checks.finite_matrix(k, d, shape, dtype, backend) for k, d in given.items()}
     step = step._replace(network=net._network)
     return step_of(cache, _run(net, step, data, cache._kept.state, cache.x), None)
-
-
-def _checked(net: Model, name: str, array: Array, shape: Any, backend: Backend) -> Array:
-    array = checks.shaped(
-        name, checks.matrix(name, array, shape[0], backend), tuple(shape), backend
-    )
-    checks.check_finite(name, array, net._network.dtype, backend)
-    return backend.asarray(array, net._network.dtype)
 
 
 def _run(net: Model, step: Along, data: Any, state: tuple[Array, ...], like: Array) -> Any:

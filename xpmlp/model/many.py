@@ -175,8 +175,7 @@ def _arguments(x: Array, y: Array, settings: dict[str, Any], rows: Any, held: An
     if held is not None:
         given.validation_data = tuple(_taken(array, held) for array in data)
     if rows is not None:
-        names = "x", "y", "sample_weight"
-        vars(given).update(zip(names, (_taken(array, rows) for array in data), strict=False))
+        vars(given).update(zip(checks.DATA, (_taken(array, rows) for array in data), strict=False))
     given.progress = False
     return given
 

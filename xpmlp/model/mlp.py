@@ -13,13 +13,13 @@ from xpmlp.arrays import Array, Arrays
 from xpmlp.backend import NUMPY, BackendChoice, get_backend, library_of, to_numpy
 from xpmlp.data.opening import input_windows, needs_windows
 from xpmlp.data.weights import ClassWeight
-from xpmlp.engines import trees
 from xpmlp.io import pytorch, scikit_learn
 from xpmlp.io.atomic import FilePath
 from xpmlp.io.model_file import ModelFile
 from xpmlp.io.values import Formulas
 from xpmlp.maths.activations import Activation, Identity, Sigmoid
 from xpmlp.maths.architecture import Architecture
+from xpmlp.maths.contracts import copied
 from xpmlp.maths.initializers import Initializer
 from xpmlp.maths.layer_list import LayerList
 from xpmlp.maths.layers import Layer
@@ -379,7 +379,7 @@ class MLP(Model):
         still |= set(layout.untrained if optimizer.kind is None else ())
         parameters |= {name: x for name, x in optimizer.averages.items() if name not in still}
         with home.active():
-            copies = trees.map_arrays(lambda x: home.xp.asarray(x, copy=True), parameters)
+            copies = copied(parameters, home.xp)
         twin = copy.copy(self)
         twin.backend, twin._progress = self.backend, None
         twin._keep(TrainState(copies, None, random))

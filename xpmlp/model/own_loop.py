@@ -16,6 +16,7 @@ from xpmlp.data import checks
 from xpmlp.data.sparse import dense_only
 from xpmlp.engines import Launcher, trees
 from xpmlp.engines.step import CompiledStep
+from xpmlp.maths.contracts import copied
 from xpmlp.maths.optimizers import Optimizer, OptimizerState, check_optimizer
 from xpmlp.maths.random import seed_after
 from xpmlp.model.base import Model
@@ -91,7 +92,7 @@ def _draw(net: Model, kind: Any, data: Arrays, key: Any) -> tuple[Any, tuple[Arr
             data = {"x": checks.inputs(network, backend, dense_only(data["x"]))}
         checked = parameters.checked(network.dtype, backend, net._names).values()
         with backend.active():
-            arrays = tuple([backend.xp.asarray(array, copy=True) for array in checked])
+            arrays = copied(tuple(checked), backend.xp)
         values = values_of(net, backend, (*arrays, *counters))
         found = net._compiled(kind(network)).call(data, values, launcher, key=key)
     random = RandomState(random.seed, random.epochs, random.draws + 1)
@@ -119,10 +120,8 @@ def backward(net: Model, cache: Cache, da: Array) -> Step:
     backend, shapes = launcher.backend, [(x.shape[0], width) for width in network.layout.sizes]
     if (found := [tuple(array.shape) for array in (x, *cache.a)]) != shapes:
         raise ValueError(f"cache has layers of shapes {found}. Pass one from this model's forward.")
-    da = checks.matrix("da", da, x.shape[0], backend)
-    checks.check_finite("da", da, network.dtype, backend)
     given = {"x": x, **{str(i): y for i, y in enumerate(outputs)}}
-    given["da"] = checks.shaped("da", da, shapes[-1], backend)
+    given["da"] = checks.finite_matrix("da", da, shapes[-1], network.dtype, backend)
     data = {name: backend.asarray(array, network.dtype) for name, array in given.items()}
     # What a forward pass on the reference engine saved, only that engine can read.
     is_usable = saved and net.engine != "compiled" and library_of(outputs[0]) == backend

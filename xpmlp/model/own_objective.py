@@ -70,7 +70,8 @@ def lbfgs(
             net._network, start.parameters, loss_and_gradients, options | limits, after_iteration
         )
     except BaseException as error:
-        del latest[: not isinstance(error, KeyboardInterrupt)]
+        if not isinstance(error, KeyboardInterrupt):
+            latest.clear()
         raise
     finally:
         for parameters in latest:

@@ -112,7 +112,8 @@ class Trainer:
             if not source.needs_parts:
                 self.run.advance(epochs, self.record)
                 self.epochs += epochs
-            while epochs and source.needs_parts:
+                return
+            while epochs:
                 count = min(epochs, source.most_epochs)
                 epoch = self._earlier + self.epochs
                 with closing(source.parts(self._random.seed, epoch, count)) as parts:
