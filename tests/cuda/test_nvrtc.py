@@ -12,9 +12,9 @@ from tests.engines.jobs import graph_of
 from tests.helpers import problem, row_weights
 from xpmlp import MLP, SGD, Adam
 from xpmlp.engines import Launcher, trees
+from xpmlp.engines.cuda.blocks import Launch
 from xpmlp.engines.cuda.build import build
 from xpmlp.engines.cuda.engine import OPTIONS
-from xpmlp.engines.cuda.source import Launch
 from xpmlp.engines.interface import Job
 from xpmlp.engines.traces import FlatProgram
 from xpmlp.maths.architecture import Architecture

@@ -4,7 +4,7 @@ import pytest
 
 from tests.helpers import CUDA, REFERENCE, assert_all_close, assert_same_bits
 from xpmlp.compiler.graph import in_order
-from xpmlp.engines.cuda.source import Launch
+from xpmlp.engines.cuda.blocks import Launch
 from xpmlp.trial import CASES
 
 

@@ -6,7 +6,7 @@ import re
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from typing import TYPE_CHECKING, TypeVar
 
@@ -76,7 +76,7 @@ class Launcher:
             return CudaEngine(cupy, self.backend, self.precision)
         if self.backend.xp is not np:
             raise EngineError(f"there is no compiled engine for the {self.backend.name} backend")
-        return _cpu_engine()(self.n_threads or default_threads())
+        return _cpu_engine()(self.n_threads or default_threads(), self.precision)
 
 
 def check_launcher(
@@ -93,7 +93,7 @@ def check_launcher(
 
 
 @cache
-def _cpu_engine() -> Callable[[int], "CpuEngine"]:
+def _cpu_engine() -> Callable[[int, str | None], "CpuEngine"]:
     if os.name != "posix" or platform.machine() not in ("x86_64", "aarch64", "arm64"):
         raise EngineError("the CPU engine needs Linux or macOS, on x86-64 or ARM64")
     with signals_held(), forks_held():  # A handler or a child would find the modules half made.
@@ -106,7 +106,7 @@ def _cpu_engine() -> Callable[[int], "CpuEngine"]:
             raise EngineError(reason) from error
         jit.check_code_can_run()
         target.host_target()
-    return lambda n_threads: CpuEngine(target.host_target(), n_threads)
+    return partial(CpuEngine, target.host_target())
 
 
 def _check_llvmlite(version: str) -> None:

@@ -27,6 +27,7 @@ STEPS_DONE, FIRST_STEP = int(Control.STEPS_DONE), int(Control.FIRST_STEP)
 class CpuEngine:
     target: Target
     n_threads: int
+    precision: str | None = None
 
     def start(self, job: Job, traced: Traced) -> "CpuRun":
         built = build(traced, job.batch_size, self.n_threads, self.target)

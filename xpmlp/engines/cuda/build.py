@@ -6,10 +6,11 @@ from functools import lru_cache
 from xpmlp.compiler.graph import Node, Untraceable, in_order, rewrite
 from xpmlp.compiler.plan import Plan, make_plan
 from xpmlp.compiler.trace import Traced
+from xpmlp.engines.cuda.blocks import Launch
 from xpmlp.engines.cuda.layout import Layout
 from xpmlp.engines.cuda.methods import ChooseMethods
 from xpmlp.engines.cuda.partition import Partition, is_small
-from xpmlp.engines.cuda.source import Launch, Source, write_source
+from xpmlp.engines.cuda.source import Source, write_source
 
 MOST_IN_A_DIMENSION = 2**30
 """Kernels count a matrix's rows and columns in 32 bits, though its cells in 64."""

@@ -16,8 +16,8 @@ from xpmlp.compiler.describe import describe
 from xpmlp.compiler.graph import Node, count
 from xpmlp.compiler.trace import Traced
 from xpmlp.engines.cuda import cublaslt
+from xpmlp.engines.cuda.blocks import Launch
 from xpmlp.engines.cuda.build import Build, build
-from xpmlp.engines.cuda.source import Launch
 from xpmlp.engines.cuda.tiling import THREADS
 from xpmlp.engines.interface import LOG_LENGTH, Job, Run, check_log_has_room
 from xpmlp.engines.signature import arrays_of, dtype_for_kernels, outputs
