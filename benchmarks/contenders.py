@@ -59,11 +59,15 @@ class Contender:
     @property
     def column(self) -> str:
         """Contenders that share a column of the table show only their best time."""
+        is_peer_on_cpu = self.library != "xpmlp" and not self.settings.get("gpu")
+        if is_peer_on_cpu and self.settings.get("precision"):
+            return f"{self.library}+bf16"
         return "+graph" if self.settings.get("graph") else self.library
 
     def __str__(self) -> str:
         words = [name for name in ("fused", "graph") if self.settings.get(name)]
         if not self.settings.get("gpu"):
+            words += filter(None, [self.settings.get("precision")])
             words.append(f"{self.threads} thread{'s' * (self.threads > 1)}")
         return ", ".join([self.library, *words])
 
@@ -77,6 +81,15 @@ def trainers(threads: int, engine: str, held: bool = False, loop: bool = False) 
     for n in sorted({1, threads}):
         field += [] if loop else [Contender(library, n, held) for library in ("sklearn", "jax")]
         field += [Contender("torch", n, held), Contender("torch", n, held, fused=True)]
+    return field
+
+
+def in_bfloat16(threads: int, engine: str) -> list[Contender]:
+    """Peers try float32 too. On layers this large, they gain from every thread."""
+    field = [Contender("xpmlp", threads, engine=engine, precision="bfloat16")]
+    for precision in None, "bfloat16":
+        field += [Contender("jax", threads, precision=precision)]
+        field += [Contender("torch", threads, fused=True, precision=precision)]
     return field
 
 

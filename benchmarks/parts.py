@@ -24,7 +24,7 @@ from benchmarks.contenders import Contender
 from benchmarks.race import Race
 from benchmarks.research import layers, steps
 from benchmarks.targets import Targets
-from benchmarks.workloads import CPU, GPU, Workload, drawn, in_float64, regularised
+from benchmarks.workloads import CPU, GPU, Workload, drawn, drawn_large, in_float64, regularised
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,12 @@ CPU_PARTS = {
         quick=True,
     ),
     "avx2": Part(_held_to_avx2, field=partial(contenders.trainers, held=True)),
+    "bfloat16": Part(
+        _training("In bfloat16", mean=2, minimum=1.25),
+        lambda seed: [*CPU[2:5], *drawn_large(seed)],
+        contenders.in_bfloat16,
+        quick=True,
+    ),
     "row": Part(
         partial(prediction.report_one_row, targets=Targets(mean=2, minimum=2)),
         field=contenders.predictors,

@@ -25,7 +25,7 @@ def report(title: str, workloads: Sequence[Workload], race: Race, targets: Targe
         times[workload] = best["xpmlp"][0]
         rates[workload.name] = rate = workload.flops * workload.steps / times[workload]
         notes.append(f"{rate / 1e9:,.1f} GFLOP/s")
-        if not ours.settings.get("gpu"):
+        if not (ours.settings.get("gpu") or ours.settings.get("precision")):
             # A peak taken while the machine was busy would flatter, so the highest so far counts.
             peak = max(peak, peak_flops(ours.threads, workload.dtype, ours.held))
             notes[-1] += f" = {rate / peak:.0%} of a peak of {peak / 1e9:.0f}"

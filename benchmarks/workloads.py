@@ -107,6 +107,23 @@ def drawn(seed: int, count: int = 30) -> list[Workload]:
     return [draw(i, *formulas) for i, formulas in enumerate(zip(*hands, strict=True))]
 
 
+def drawn_large(seed: int, count: int = 10) -> list[Workload]:
+    """One to four hidden layers; log-uniform widths of 256 to 2,000 and batches of 32 to 2,048."""
+    rng = np.random.default_rng([seed, 1])
+
+    def log_uniform(low: int, high: int) -> int:
+        return round(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+    def widened(i: int, small: Workload) -> Workload:
+        sizes = tuple(log_uniform(256, 2_000) for _ in range(rng.integers(3, 7)))
+        size, rate = log_uniform(32, 2_048), _stable_rate(sizes, small.optimizer)
+        rows = size * int(np.clip(2e10 // Workload("", 0, sizes, size + 16).flops, 2, 256))
+        shape = {"rows": rows, "sizes": sizes, "batch_size": size}
+        return replace(small, name=f"large{i}", learning_rate=rate, **shape)
+
+    return [widened(i, small) for i, small in enumerate(drawn(seed, count))]
+
+
 def _stable_rate(sizes: tuple[int, ...], optimizer: str) -> float:
     """Small enough that no draw diverges. Plain descent is also bound by a rough curvature."""
     if optimizer not in DESCENTS:

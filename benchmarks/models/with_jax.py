@@ -130,7 +130,7 @@ class Model:
         work, self.problem, self.shuffle, self.gpu = problem.workload, problem, shuffle, gpu
         jax.config.update("jax_platforms", "cuda" if gpu else "cpu")
         jax.config.update("jax_enable_x64", work.dtype == "float64")
-        if gpu:
+        if gpu or precision:
             jax.config.update("jax_default_matmul_precision", PRODUCTS[precision])
         names = work.activation, work.loss, work.optimizer, work.normalization
         self.epoch = compiled_epoch(Formulas(*names, bool(work.dropout)), work.sizes)

@@ -12,11 +12,12 @@ from tests.arm.targets import LINUX, MACOS, as_seen_on
 from tests.engines import test_array_code as code
 from tests.engines import test_cpu_operations as operations
 from tests.engines.jobs import apply
+from tests.engines.test_cpu_bfloat16 import check_a_layers_three_products
 from tests.engines.test_cpu_networks import Experiment, assert_matches_reference, experiments
 from tests.engines.test_cpu_sparse import thinned, with_sparse_input
 from tests.helpers import assert_close, assert_same_bits, problem
 from xpmlp import SGD, Adam
-from xpmlp.engines.cpu import jit, target
+from xpmlp.engines.cpu import jit, pairs, target
 
 pytestmark = pytest.mark.usefixtures("cpu", "guarded")
 
@@ -75,7 +76,19 @@ def test_every_kind_of_kernel_matches_the_reference(cpu):
         code.test_array_code_gives_what_numpy_does(name)
     code.test_a_table_trains_and_ids_out_of_range_add_to_no_row(300, 2, 19, "int32")
 
-    assert {type(kernel) for kernel, on in jit._addresses if on == cpu} == kinds_of_kernel()
+    used = {type(kernel) for kernel, on in jit._addresses if on == cpu}
+    assert used == kinds_of_kernel() - {pairs.PairRows, pairs.PairColumns}  # The next test's.
+
+
+@pytest.mark.parametrize("name", ["apple-m2", "neoverse-v2"])
+def test_products_in_bfloat16_are_sums_of_rounded_operands(name, eager_threads, monkeypatch):
+    monkeypatch.setattr(target, "host_target", lambda: as_seen_on(LINUX, name))
+    check_a_layers_three_products(70, 37, 67, 45, "state")
+
+
+def test_older_processors_are_known_to_lack_bfloat16(cpu):
+    assert not any(map(pairs.has_instructions, [cpu, as_seen_on(MACOS, "apple-m1")]))
+    assert pairs.has_instructions(as_seen_on(MACOS, "apple-m2"))
 
 
 @pytest.mark.parametrize("name", ["apple-m1", "neoverse-v2"])  # The second has SVE.

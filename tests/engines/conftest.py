@@ -82,6 +82,7 @@ def eager_threads(request):
         patch.setattr(partition, "TILE_ROWS", 3)
         patch.setattr(traffic, "count_chunks", lambda *_: 3 * (request.param == "chunked"))
         patch.setattr(traffic, "WORTH_OWNING", -math.inf if request.param == "owned" else math.inf)
+        patch.setattr(traffic, "FEWEST_ROWS_OWNED", 1)
         build.build.cache_clear()
         yield
     build.build.cache_clear()

@@ -99,6 +99,14 @@ class View(NamedTuple):
         return found
 
 
+class Product(NamedTuple):
+    """Which operands of a product are transposed first, and whether they may never be rounded."""
+
+    a_flipped: bool
+    b_flipped: bool
+    exact: bool
+
+
 class Groups(NamedTuple):
     """A reduction of `length` columns, `stride` apart, from each of the columns in `view`."""
 
@@ -160,7 +168,7 @@ class Node:
     groups      a reduction over part of a row, as the `Groups` in `attr`
     ranked      the entry that would be in column `attr` if the row were sorted
     reshape     the same numbers in rows of another length; never of the batch
-    product     `args[0] @ args[1]`; `attr` says which of the two is transposed first
+    product     `args[0] @ args[1]`, as the `Product` in `attr` says
     sparse      the four parts of a sparse matrix, transposed if `attr`, times `args[4]`
     transpose
     fold        a reduction down the rows, named by `attr`; those in REDUCTIONS run along a row
@@ -194,8 +202,11 @@ class Node:
         return self.across or self.rows
 
     def chunk_rows(self, batch_size: int) -> int:
-        """The rows in each of its `chunks`, for those who fill them and those who combine them."""
-        return -(-count(self.span, batch_size) // self.chunks)
+        """The rows in each of its `chunks`, for those who fill them and those who combine them.
+
+        They are even, since products in bfloat16 take rows two at a time.
+        """
+        return 2 * -(-count(self.span, batch_size) // (2 * self.chunks))
 
     @property
     def itemwise(self) -> bool:

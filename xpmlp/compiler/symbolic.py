@@ -9,11 +9,12 @@ import numpy as np
 from xpmlp.backend import to_numpy
 from xpmlp.compiler import axes
 from xpmlp.compiler.counts import Count, shown
-from xpmlp.compiler.graph import BATCH, ROWS_MUST_STAY, Batches, Graph, Node, Untraceable
+from xpmlp.compiler.graph import BATCH, ROWS_MUST_STAY, Batches, Graph, Node, Product, Untraceable
 from xpmlp.compiler.numbers import Number, plain
 from xpmlp.compiler.promotion import DTYPES, kind_of, name_of, signature
 from xpmlp.compiler.shapes import Extents, as_matrix, broadcast, checked, misfit
 from xpmlp.compiler.unknown import DEVICE, Unknown
+from xpmlp.exactness import IS_EXACT
 
 Method = Callable[..., "Symbol"]
 
@@ -243,10 +244,10 @@ def matmul(a: Symbol, b: Symbol) -> Symbol:
         raise Untraceable(f"a product does not take {dtype}. Convert it with xp.astype")
     left = graph.reshape(graph.cast(a.node, dtype), (1 if a.ndim == 1 else a.extents[0], depth))
     right = graph.reshape(graph.cast(b.node, dtype), (depth, 1 if b.ndim == 1 else b.extents[1]))
-    flipped = left.op == "transpose", right.op == "transpose"
+    how = Product(left.op == "transpose", right.op == "transpose", IS_EXACT.get())
     args = tuple(x.args[0] if x.op == "transpose" else graph.in_memory(x) for x in (left, right))
-    whole = (0, 1) if flipped[0] else (1,)
-    node = graph.node("product", args, (left.rows, right.cols), dtype, flipped, whole)
+    whole = (0, 1) if how.a_flipped else (1,)
+    node = graph.node("product", args, (left.rows, right.cols), dtype, how, whole)
     return a.holding(node, (*a.extents[:-1], *b.extents[1:]))
 
 

@@ -76,7 +76,7 @@ class _Writer:
             case "copy":
                 return self.apply("Expand", *args, self.shape(node))
             case "product":
-                flipped = zip(args, node.attr, strict=True)
+                flipped = zip(args, node.attr[:2], strict=True)
                 factors = [self.apply("Transpose", x) if flip else x for x, flip in flipped]
                 return self.apply("MatMul", *factors)
             case "columns":

@@ -3,6 +3,7 @@
 from typing import Any
 
 from xpmlp.arrays import Array, Arrays, Namespace
+from xpmlp.exactness import exact_products
 from xpmlp.maths.contracts import fitted, lent, refuse
 from xpmlp.maths.layers.base import Parameter
 from xpmlp.maths.optimizers import Optimizer, OptimizerState, correction
@@ -48,7 +49,8 @@ def _update(
     is_scaled = type(parameter.rate) is not float or parameter.rate != 1
     told: Any = _Watched(parameter) if is_scaled else parameter
     own_w, dw, own_slots, t = lent(optimizer, xp, *given)
-    new, moved = optimizer.update(own_w, dw, own_slots, t, told, xp=xp)
+    with exact_products():
+        new, moved = optimizer.update(own_w, dw, own_slots, t, told, xp=xp)
     if moved.keys() != slots.keys():
         refuse(optimizer, f"update returned the slots {[*moved]}. Return {[*slots]}")
     new = fitted(optimizer, f"update gave {parameter.name}", new, w, xp)

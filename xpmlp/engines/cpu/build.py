@@ -5,12 +5,14 @@ from functools import lru_cache
 
 from xpmlp.compiler.graph import Node, in_order, rewrite
 from xpmlp.compiler.plan import Plan, make_plan
+from xpmlp.compiler.precision import round_operands
 from xpmlp.compiler.trace import Input, Traced
 from xpmlp.engines.cpu import jit
 from xpmlp.engines.cpu.calls import Caller
 from xpmlp.engines.cpu.driver import Help, Lead, Work
 from xpmlp.engines.cpu.layout import Layout
 from xpmlp.engines.cpu.methods import ChooseProducts, keep_last_phase_short, read_rows_in_turn
+from xpmlp.engines.cpu.pairs import has_instructions, pair_operands
 from xpmlp.engines.cpu.partition import Partition
 from xpmlp.engines.cpu.tape import Tape, record
 from xpmlp.engines.cpu.target import Target
@@ -38,10 +40,15 @@ class Build:
 
 
 @lru_cache(maxsize=128)
-def build(traced: Traced, batch_size: int, n_threads: int, target: Target) -> Build:
+def build(
+    traced: Traced, batch_size: int, n_threads: int, target: Target, precision: str | None = None
+) -> Build:
     borrowed = frozenset(given.name for given in traced.inputs if given.kind == "borrowed")
-    stores = rewrite(traced.stores, ChooseProducts(target, batch_size, borrowed))
-    stores = split_sums(stores, batch_size, target, borrowed)
+    stores, choose = traced.stores, ChooseProducts(target, batch_size, borrowed)
+    if rounds := precision == "bfloat16" and has_instructions(target):
+        stores = round_operands(stores, choose.is_wide)
+    stores = split_sums(rewrite(stores, choose), batch_size, target, borrowed)
+    stores = pair_operands(stores) if rounds else stores
     stores = keep_last_phase_short(read_rows_in_turn(stores), batch_size, target)
     plan = make_plan(stores)
     partition = Partition(plan, target, batch_size, n_threads)

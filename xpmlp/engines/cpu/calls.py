@@ -8,11 +8,12 @@ from xpmlp.compiler.formula import Term, formula_of
 from xpmlp.compiler.graph import REDUCTIONS, Extent, Node, View, count
 from xpmlp.compiler.plan import Kernel, Stage, loop_shape
 from xpmlp.engines.cpu.columns import Columns, Reshape
-from xpmlp.engines.cpu.costs import ELEMENTARY, depth_of, row_bytes
+from xpmlp.engines.cpu.costs import ELEMENTARY, depth_of, is_in_pairs, row_bytes
 from xpmlp.engines.cpu.indexed import Lookup, SegmentSum
 from xpmlp.engines.cpu.layout import Layout
 from xpmlp.engines.cpu.loops import Fold, Transpose
 from xpmlp.engines.cpu.maps import Map
+from xpmlp.engines.cpu.pairs import PairColumns, PairRows
 from xpmlp.engines.cpu.products import Dot, Far, Outer
 from xpmlp.engines.cpu.ranks import KthLargest
 from xpmlp.engines.cpu.sparse import SparseProduct
@@ -47,7 +48,7 @@ class Caller:
             others = {"dot": self._dot, "fold": self._fold, "combine": self._combine}
             others |= {"groups": self._groups, "reshape": self._reshape, "ranked": self._ranked}
             others |= {"lookup": self._lookup, "pick": self._lookup, "segment_sum": self._segments}
-            others |= {"transpose": self._transpose, "sparse": self._sparse}
+            others |= {"transpose": self._transpose, "sparse": self._sparse, "pairs": self._pairs}
             yield others[node.op](node)
 
     def _map(self, kernel: Kernel, shape: tuple[Extent, int]) -> Call:
@@ -84,7 +85,7 @@ class Caller:
             start, step = source.block() if node.chunks else source.block_of_columns()
             left: Any = start, 1, step
         else:
-            left = *(source.block_of_columns() if node.chunks else source.block()), 1
+            left = *_by_lanes(a, source.block_of_columns() if node.chunks else source.block()), 1
         rows = _extent(node.rows) if node.chunks else ROWS
         depth = ROWS if node.chunks else _extent(depth_of(node))
         rest: int = node.cols % (widest * lanes)
@@ -96,7 +97,7 @@ class Caller:
                 ragged = cols % lanes > 0 and (node.cols == 1 or self.layout[b].outside)
                 right = self._operand(b, extra, by_block=node.chunks > 0, col=col)
                 matrices = *left, *right, *self._result(node, col)
-                kernel = Outer(node.dtype, height, vectors, ragged, in_place, self._far(node))
+                kernel = Outer(_operands(node), height, vectors, ragged, in_place, self._far(node))
                 yield Call(kernel, (*matrices, rows, depth, cols, _begun(node)))
 
     def _far(self, node: Node) -> Far | None:
@@ -115,12 +116,13 @@ class Caller:
         rows = n_rows if n_rows <= 2 else 4 if 5 * cols < self.target.registers else 2
         depth: Any = depth_of(node)
         if node.across:  # The block is of the rows of b, which are the result's columns.
-            matrices: Any = *self.layout[a].all(), *self.layout[b].block()
+            left, right = self.layout[a].all(), self.layout[b].block()
+            matrices: Any = *_by_lanes(a, left), *_by_lanes(b, right)
             rest = *self.layout[node].block_of_columns(), _extent(node.rows), depth, ROWS
         else:
             matrices = *self._operand(a, extra, by_block=True), *self.layout[b].all()
             rest = *self._result(node), ROWS, depth, Varying(node.cols)
-        return Call(Dot(node.dtype, rows, cols, in_place, interleaved), (*matrices, *rest))
+        return Call(Dot(_operands(node), rows, cols, in_place, interleaved), (*matrices, *rest))
 
     def _sparse(self, node: Node) -> Call:
         flipped, (start, stop, *rest) = node.attr, node.args
@@ -155,6 +157,15 @@ class Caller:
             node.dtype, self.lanes, node.cols == 1, self.layout[node.args[0]].outside
         )
         return Call(kernel, (*arguments, ROWS, node.cols))
+
+    def _pairs(self, node: Node) -> Call:
+        (source,), result = node.args, self.layout[node]
+        read, sizes = self.layout[source], (ROWS, source.cols)
+        if node.across:
+            return Call(
+                PairColumns(source.dtype), (*read.block(), *result.block_of_columns(), *sizes)
+            )
+        return Call(PairRows(source.dtype, read.unpadded), (*read.block(), *result.block(), *sizes))
 
     def _columns(self, node: Node) -> Iterator[Call]:
         col = 0
@@ -227,6 +238,15 @@ class Caller:
 def _runs_on(term: Term) -> bool:
     """Whether a term can go from the end of one unpadded row into the next, as if they were one."""
     return term.by_row == term.by_col and term.op != "take" and term.op not in REDUCTIONS
+
+
+def _operands(product: Node) -> str:
+    return "bfloat16" if is_in_pairs(product) else product.dtype
+
+
+def _by_lanes(operand: Node, matrix: tuple[Varying, int]) -> tuple[Varying, int]:
+    """A plain matrix as a product counts its stride: in bfloat16, two numbers fill one lane."""
+    return matrix[0], matrix[1] // (2 if operand.dtype == "bfloat16" else 1)
 
 
 def _extent(extent: Extent) -> Varying:

@@ -1,14 +1,14 @@
 """Rough costs, in vector multiply-adds, of which a core does four to eight a nanosecond."""
 
-import numpy as np
-
 from xpmlp.compiler.graph import LEAVES, Extent, Node, count
+from xpmlp.compiler.precision import itemsize
 from xpmlp.engines.cpu.target import Target
 
 ELEMENTARY = frozenset(["exp", "expm1", "log", "log1p", "tanh", "sin", "cos"])
 SLOW = dict.fromkeys([*ELEMENTARY, "pow"], 15)
 SLOW |= {"divide": 6, "sqrt": 10, "transpose": 12, "take": 6, "store": 3}
-SLOW |= {"columns": 3, "groups": 6, "reshape": 6, "ranked": 16}
+SLOW |= {"columns": 3, "groups": 6, "reshape": 6, "ranked": 16, "pairs": 12}
+WORTH_A_THREAD = 6_000
 SLOW_STEP = 5 * 10**8  # About a tenth of a second.
 ENTRIES_A_ROW = 50  # Of a sparse matrix: a guess, since a plan serves any.
 
@@ -18,7 +18,7 @@ def work(node: Node, batch_size: int, target: Target) -> int:
         return 0
     lanes = target.lanes("float32" if node.dtype == "bool" else node.dtype)
     if node.op in ("outer", "dot"):
-        depth = count(depth_of(node), batch_size)
+        depth = count(depth_of(node), batch_size) // (2 if is_in_pairs(node) else 1)
         along, across = (node.cols, depth) if node.op == "outer" else (depth, node.cols)
         # With few rows, it is reading b that takes the time.
         return int(max(count(node.rows, batch_size), 4) * across * -(-along // lanes))
@@ -36,6 +36,11 @@ def work(node: Node, batch_size: int, target: Target) -> int:
     return int(vectors * SLOW.get(node.op, 1))
 
 
+def is_in_pairs(product: Node) -> bool:
+    """Whether a product's operands are in bfloat16, so that it takes two steps at a time."""
+    return product.args[0].dtype == "bfloat16"
+
+
 def depth_of(product: Node) -> Extent:
     """The length of its sums."""
     a = product.args[0]
@@ -43,4 +48,4 @@ def depth_of(product: Node) -> Extent:
 
 
 def row_bytes(node: Node) -> int:
-    return int(node.cols * np.dtype(node.dtype).itemsize)
+    return int(node.cols * itemsize(node.dtype))

@@ -30,12 +30,12 @@ class CpuEngine:
     precision: str | None = None
 
     def start(self, job: Job, traced: Traced) -> "CpuRun":
-        built = build(traced, job.batch_size, self.n_threads, self.target)
+        built = build(traced, job.batch_size, self.n_threads, self.target, self.precision)
         return CpuRun(job, built, traced.arrays)
 
     def function(self, job: Job, traced: Traced) -> CpuFunction | None:
         """None for a step so long that Ctrl-C should be able to end it."""
-        built = build(traced, job.batch_size, self.n_threads, self.target)
+        built = build(traced, job.batch_size, self.n_threads, self.target, self.precision)
         if built.cost >= SLOW_STEP:
             return None
         return SPARES.take((built, CpuFunction)) or CpuFunction(built, job.batch_size)

@@ -12,8 +12,10 @@ from typing import Any
 
 ELEMENT = {"bool": "i1", "float32": "float", "float64": "double", "ptr": "ptr"}
 ELEMENT |= {f"{u}int{n}": f"i{n}" for u in ("", "u") for n in (8, 16, 32, 64)}
-MANGLED = ELEMENT | {"float32": "f32", "float64": "f64", "ptr": "p0"}
-BITS = {dtype: int(name[1:]) for dtype, name in MANGLED.items()}
+# A bfloat16 is moved about as its bits. Only a few instructions take LLVM's own type for it.
+ELEMENT |= {"bfloat16": "i16", "bfloat": "bfloat"}
+MANGLED = ELEMENT | {"float32": "f32", "float64": "f64", "ptr": "p0", "bfloat": "bf16"}
+BITS = {dtype: int(name.lstrip("bfip")) for dtype, name in MANGLED.items()}
 
 
 def type_of(dtype: str, lanes: int) -> str:
@@ -112,9 +114,10 @@ class Value:
         return [self.shuffle(self, range(i, i + size)) for i in starts] if n_parts > 1 else [self]
 
     def reinterpret(self, dtype: str, instruction: str = "bitcast") -> "Value":
-        return self.f.emit(
-            dtype, self.lanes, f"{instruction} {self} to {type_of(dtype, self.lanes)}"
-        )
+        """The result of a conversion instruction. A bitcast may change the number of lanes."""
+        keeps_lanes = instruction != "bitcast"
+        lanes = self.lanes if keeps_lanes else self.lanes * BITS[self.dtype] // BITS[dtype]
+        return self.f.emit(dtype, lanes, f"{instruction} {self} to {type_of(dtype, lanes)}")
 
     def cast(self, dtype: str) -> "Value":
         """The value as `dtype`. A float too large for an integer saturates; NaN is the least."""
@@ -123,6 +126,8 @@ class Value:
             return result
         if dtype == "bool":
             return self.differs(0)
+        if dtype == "bfloat16":
+            return self.reinterpret("bfloat", "fptrunc").reinterpret(dtype)
         if self.is_float and not result.is_float:
             # LLVM's own saturating conversion takes one lane at a time.
             end = 2 ** (BITS[dtype] - result.is_signed)

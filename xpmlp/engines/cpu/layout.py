@@ -7,13 +7,13 @@ which each thread has to itself and which holds one block of rows. The data is l
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from xpmlp.compiler.graph import Extent, Node, count
 from xpmlp.compiler.plan import Stage, loop_shape
+from xpmlp.compiler.precision import itemsize
 from xpmlp.compiler.shapes import as_matrix
 from xpmlp.compiler.storage import pack_locals, round_up
 from xpmlp.compiler.trace import Input
+from xpmlp.engines.cpu.pairs import WORD
 from xpmlp.engines.cpu.partition import Partition
 from xpmlp.engines.cpu.tape import Slot, Varying
 from xpmlp.engines.signature import data_leaves
@@ -38,6 +38,8 @@ class Buffer(NamedTuple):
     """The slot that tells a block's first row."""
     of_table: bool = False
     """Whether it has the shape of one of `Layout.tables`."""
+    merged: int = 1
+    """How many of its node's rows share one of its own: two, in a "pairs" node."""
 
     @property
     def outside(self) -> bool:
@@ -53,7 +55,7 @@ class Buffer(NamedTuple):
         return self.moving(Slot.ZERO, 0, col)
 
     def block(self, col: int = 0) -> tuple[Varying, int]:
-        return self.moving(self.counter, self.stride * self.itemsize, col)
+        return self.moving(self.counter, self.stride * self.itemsize // self.merged, col)
 
     def block_of_columns(self) -> tuple[Varying, int]:
         return self.moving(Slot.FIRST_ROW, self.itemsize, 0)
@@ -80,11 +82,11 @@ class Layout:
             self._place_outside(name, cols, dtype, Slot.POSITION)
         for kind, name, shape, dtype in inputs:
             if kind == "state":
-                self.named[name] = self._in_arena(*as_matrix(shape), dtype)
+                self.named[name] = self._in_arena(self._padded(*as_matrix(shape), dtype))
             elif kind == "borrowed":
                 self._place_outside(name, as_matrix(shape)[1], dtype, Slot.FIRST_ROW)
         for node in (node for stage in partition.private for node in stage.nodes):
-            buffer = self._padded(node.rows, node.cols, node.dtype)
+            buffer = self._room_for(node)
             self._buffers[node] = buffer._replace(offset=self.scratch_bytes, counter=Slot.FIRST_ROW)
             self.scratch_bytes += buffer.size
         stages, start = (
@@ -103,14 +105,13 @@ class Layout:
     def _place_results(self, stage: Stage) -> None:
         for node in stage.nodes:
             if node in self._partition.plan.shared:
-                copies = max(node.chunks, 1)
-                self._buffers[node] = self._in_arena(node.rows, node.cols, node.dtype, copies)
+                self._buffers[node] = self._in_arena(self._room_for(node), max(node.chunks, 1))
             elif node.op == "store" and node.attr.kind != "state":
                 self._place_outside(node.attr.name, node.cols, node.dtype, COUNTERS[node.attr.kind])
 
     def _place_locals(self, stage: Stage, start: int) -> int:
         def padded(node: Node) -> Buffer:
-            return self._padded(node.rows, node.cols, node.dtype, self._partition.blocks[stage])
+            return self._room_for(node, self._partition.blocks[stage])
 
         # A product that writes straight to the arena hides the wait for those lines.
         packing = pack_locals(stage, self._partition.plan, lambda n: padded(n).size, alias=True)
@@ -121,26 +122,32 @@ class Layout:
 
     def _place_outside(self, name: str, cols: int, dtype: str, counter: int) -> None:
         origin = Slot.OUTSIDE + len(self.outside)
-        self.named[name] = Buffer(origin, 0, cols, np.dtype(dtype).itemsize, counter=counter)
+        self.named[name] = Buffer(origin, 0, cols, itemsize(dtype), counter=counter)
         self.outside.append(name)
 
-    def _in_arena(self, rows: Extent, cols: int, dtype: str, copies: int = 1) -> Buffer:
-        buffer, offset = self._padded(rows, cols, dtype), self.arena_bytes
+    def _in_arena(self, buffer: Buffer, copies: int = 1) -> Buffer:
+        offset = self.arena_bytes
         self.arena_bytes += copies * buffer.size
         return buffer._replace(origin=Slot.ARENA, offset=offset, counter=Slot.FIRST_ROW)
 
+    def _room_for(self, node: Node, block: int = 0) -> Buffer:
+        if node.op != "pairs":
+            return self._padded(node.rows, node.cols, node.dtype, block)
+        pairs = -(-(block or self._partition.count(node.rows)) // 2)
+        return self._padded(node.rows, node.cols, WORD, pairs)._replace(merged=2)
+
     def _padded(self, rows: Extent, cols: int, dtype: str, block: int = 0) -> Buffer:
         """Room for a matrix, or a `block` of it. But for a column's, rows fill whole vectors."""
-        itemsize = np.dtype(dtype).itemsize
-        unit = math.lcm(self._lanes, LINE // max(itemsize, 4))
+        width = itemsize(dtype)
+        unit = math.lcm(self._lanes, LINE // (width if dtype == "bfloat16" else max(width, 4)))
         stride = 1 if cols == 1 else round_up(cols, unit)
         # Rows a multiple of four lines apart would crowd into a few of the cache's sets.
-        if stride * itemsize % (4 * LINE) == 0:
+        if stride * width % (4 * LINE) == 0:
             stride += unit
         if of_table := (rows, cols) in self.tables:
             stride = cols
-        size = round_up((block or self._partition.count(rows)) * stride * itemsize, LINE) + SLACK
-        return Buffer(Slot.SCRATCH, 0, stride, itemsize, size, Slot.ZERO, of_table)
+        size = round_up((block or self._partition.count(rows)) * stride * width, LINE) + SLACK
+        return Buffer(Slot.SCRATCH, 0, stride, width, size, Slot.ZERO, of_table)
 
 
 def _table_shapes(nodes: list[Node]) -> set[tuple[Extent, int]]:
@@ -148,4 +155,5 @@ def _table_shapes(nodes: list[Node]) -> set[tuple[Extent, int]]:
     tables = {node.args[0] for node in nodes if node.op in ("take", "lookup")}
     tables |= {node for node in nodes if node.op == "segment_sum"}
     shapes = {x.shape for x in tables if x.op != "data" and count(x.rows, 0) >= LONG_TABLE}
-    return shapes - {x.shape for x in nodes if not (loop_shape(x) or x.op == "segment_sum")}
+    loops = {x for x in nodes if loop_shape(x) or x.op == "segment_sum"}
+    return shapes - {x.shape for x in nodes if x not in loops or x.dtype == "bfloat16"}

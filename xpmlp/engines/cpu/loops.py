@@ -65,14 +65,14 @@ class Transpose:
             else:
                 with f.loop(0, cols, lanes) as j:
                     starts = [source.row((j + k).call("smin", cols - 1)) + i for k in range(lanes)]
-                    square = _transposed([start.load_first(left, lanes) for start in starts])
+                    square = transposed([start.load_first(left, lanes) for start in starts])
                     # Rows past the end land on the last one, which is written after them.
                     for k in reversed(range(lanes)):
                         (result.row((i + k).call("smin", rows - 1)) + j).store(square[k])
         return f
 
 
-def _transposed(square: list[Value]) -> list[Value]:
+def transposed(square: list[Value]) -> list[Value]:
     """Interleaving each row with the one half a square below, log2(n) times, is a transpose."""
     n, half = len(square), len(square) // 2
     picks = [[start + k // 2 + k % 2 * n for k in range(n)] for start in (0, half)]

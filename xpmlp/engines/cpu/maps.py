@@ -125,7 +125,10 @@ class _Mapper:
         return first + self.f.vector(range(self.lanes), term.dtype) if self.lanes > 1 else first
 
     def _write(self, term: Term, matrix: Any) -> None:
-        for row, vector in zip(self.rows, self._by_rows(term.args[0]), strict=True):
+        vectors = self._whole(term.args[0]).splat(len(self.rows) * self.lanes)
+        if term.dtype == "bfloat16":  # A product reads an odd last column with the one after it.
+            vectors = self._within_row(vectors, 0)
+        for row, vector in zip(self.rows, vectors.split(len(self.rows)), strict=True):
             where = matrix.row(row) + self.offset
             if term.by_row and term.by_col:
                 (Pointer(where.address, "uint8") + AHEAD).prefetch(to_write=True)
@@ -138,9 +141,6 @@ class _Mapper:
         if len(values) == 1 and values[0].lanes in (1, n * self.lanes):
             return values[0]
         return joined([value.splat(self.lanes) for value in values] * (n // len(values)))
-
-    def _by_rows(self, i: int) -> list[Value]:
-        return self._whole(i).splat(len(self.rows) * self.lanes).split(len(self.rows))
 
     def begin_reductions(self) -> dict[int, Variable]:
         lanes = self.kernel.lanes * len(self.rows)

@@ -15,8 +15,10 @@ from xpmlp.compiler.graph import (
 )
 from xpmlp.compiler.operands import InPlace, in_place
 from xpmlp.compiler.storage import round_up
-from xpmlp.engines.cpu.costs import SLOW_STEP, work
+from xpmlp.engines.cpu.costs import SLOW_STEP, is_in_pairs, work
 from xpmlp.engines.cpu.target import Target
+
+FEWEST_FOR_BFLOAT16 = 32
 
 
 class Method(NamedTuple):
@@ -42,10 +44,11 @@ class ChooseProducts:
     def __call__(self, graph: Graph, node: Node) -> Node:
         if node.op != "product":
             return node
-        (a, b), (a_flipped, b_flipped) = node.args, node.attr
-        m, n = self._count(node.rows), node.cols
-        k = self._count(a.rows if a_flipped else a.cols)
+        (a, b), (a_flipped, b_flipped, _) = node.args, node.attr
+        m, n, k = self._sizes(node)
         plain, turned = (graph.transpose(b), b) if b_flipped else (b, graph.transpose(b))
+        if is_in_pairs(node):
+            return self._outer(graph, a, plain, flipped=a_flipped)
         lanes = self.target.lanes(node.dtype)
 
         # Costs are in vector multiply-adds. Moving a vector through a transpose takes about 12.
@@ -70,12 +73,22 @@ class ChooseProducts:
                 return self._dot(graph, a, turned)
         return self._outer(graph, a, plain, flipped=a_flipped)
 
+    def is_wide(self, product: Node) -> bool:
+        """Whether bfloat16 would save more than it takes to round and pair the operands."""
+        return min(self._sizes(product)) >= FEWEST_FOR_BFLOAT16
+
+    def _sizes(self, product: Node) -> tuple[int, int, int]:
+        """A product's rows and columns, and the length of its sums."""
+        a = product.args[0]
+        depth = a.rows if product.attr.a_flipped else a.cols
+        return self._count(product.rows), product.cols, self._count(depth)
+
     def _outer(self, graph: Graph, a: Node, b: Node, *, flipped: bool) -> Node:
         shape = a.cols if flipped else a.rows, b.cols
         source, extra, how = in_place(graph, b, self._count(shape[0]))
-        args = a, source, *extra
+        args, dtype = (a, source, *extra), "float32" if a.dtype == "bfloat16" else a.dtype
         whole = tuple(range(0 if flipped else 1, len(args)))
-        return graph.node("outer", args, shape, a.dtype, Method(flipped, how), whole)
+        return graph.node("outer", args, shape, dtype, Method(flipped, how), whole)
 
     def _dot(self, graph: Graph, a: Node, b: Node, *, interleaved: bool = False) -> Node:
         cols = b.cols if interleaved else b.rows

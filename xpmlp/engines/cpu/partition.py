@@ -6,12 +6,11 @@ from itertools import pairwise
 from xpmlp.compiler.graph import Extent, Node, count, reduces_batch
 from xpmlp.compiler.plan import Plan, Stage
 from xpmlp.compiler.storage import round_up
-from xpmlp.engines.cpu.costs import row_bytes, work
+from xpmlp.engines.cpu.costs import WORTH_A_THREAD, row_bytes, work
 from xpmlp.engines.cpu.indexed import IDS_AT_ONCE
 from xpmlp.engines.cpu.target import Target
 from xpmlp.forks import cached_property
 
-WORTH_A_THREAD = 6_000
 WORTH_SHARING_A_STEP = 50_000
 
 TILE_ROWS = 24  # Every register tile's height divides it.
@@ -91,15 +90,21 @@ class Partition:
         return Piece(stage, 0, self.count(stage.rows), self.count(stage.rows))
 
     def _split(self, stage: Stage, n_parts: int) -> list[list[Piece]]:
-        rows = self.count(stage.rows)
+        rows, grain = self.count(stage.rows), self._grain(stage)
         if size := stage.chunk_rows(self.batch_size):
             # A chunk's sums depend on its blocks, so neither may depend on the threads.
-            block = self._block(stage, size)
+            block = round_up(self._block(stage, size), grain)
             starts = enumerate(range(0, rows, size))
             chunks = [Piece(stage, i, min(i + size, rows), block, chunk) for chunk, i in starts]
             return [chunks[start:stop] for start, stop in _evenly(len(chunks), n_parts, 1)]
-        parts = _evenly(rows, n_parts, grain=4 if rows >= 4 * n_parts else 1)
-        return [[Piece(stage, i, j, self._block(stage, j - i))] for i, j in parts]
+        parts = _evenly(rows, n_parts, max(grain, 4 if rows >= 4 * n_parts else 1))
+        return [[Piece(stage, i, j, round_up(self._block(stage, j - i), grain))] for i, j in parts]
+
+    def _grain(self, stage: Stage) -> int:
+        """What the first row of each block must be a multiple of, so that no pair is parted."""
+        if any(node.op == "pairs" and node.across for node in stage.nodes):
+            return self.target.lanes("float32")  # Each row becomes a lane of a vector.
+        return 2 if any(x.dtype == "bfloat16" for n in stage.nodes for x in (n, *n.args)) else 1
 
     def _block(self, stage: Stage, rows: int) -> int:
         """Few enough rows to stay in the L2 cache, and more if what each rereads does not."""

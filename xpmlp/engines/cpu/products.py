@@ -12,6 +12,7 @@ from xpmlp.compiler.operands import InPlace
 from xpmlp.engines.cpu.ir import Value, Variable
 from xpmlp.engines.cpu.memory import KernelFunction, Pointer
 from xpmlp.engines.cpu.operations import OPERATIONS, across_lanes
+from xpmlp.engines.cpu.pairs import WORD, multiply_add
 from xpmlp.engines.cpu.target import Target
 
 DEPTH = 512
@@ -25,6 +26,11 @@ class Far(Enum):
     ROWS_OF_A = auto()
     LONG_ROWS_OF_B = auto()
     PANELS_OF_B = auto()
+
+
+def _types(dtype: str) -> tuple[str, str, int]:
+    """For operands of `dtype`: what a lane is read as, what it is summed in, and its steps."""
+    return (WORD, "float32", 2) if dtype == "bfloat16" else (dtype, dtype, 1)
 
 
 class _Operand:
@@ -64,10 +70,12 @@ class Outer:
     far: Far | None = None
 
     def write(self, target: Target) -> KernelFunction:
-        f, lanes = KernelFunction(), target.lanes(self.dtype)
-        a, a_step = f.matrix(self.dtype), f.word()
-        b, c = _Operand(f, self.dtype, self.in_place), f.matrix(self.dtype)
-        n_rows, depth, n_cols, adding = f.varying(), f.varying(), f.word(), f.varying().differs(0)
+        read, summed, steps = _types(self.dtype)
+        f, lanes = KernelFunction(), target.lanes(summed)
+        a, a_step = f.matrix(read), f.word()
+        b, c = _Operand(f, read, self.in_place), f.matrix(summed)
+        n_rows, depth = f.varying(), (f.varying() + (steps - 1)) / steps
+        n_cols, adding = f.word(), f.varying().differs(0)
 
         def tile(i: Value, j: Value, start: Value, height: int, *, last: bool) -> None:
             # Rows past the end repeat the last one, and write the same numbers over it.
@@ -75,7 +83,7 @@ class Outer:
             cols = [j + v * lanes for v in range(self.vectors)]
             left = [*[None] * (self.vectors - 1), n_cols - cols[-1] if self.ragged else None]
             cells = list(product(range(height), range(self.vectors)))
-            sums = {cell: Variable(f.constant(0, self.dtype, lanes)) for cell in cells}
+            sums = {cell: Variable(f.constant(0, summed, lanes)) for cell in cells}
             a_rows = [a.row(row) for row in rows]
             with f.loop(start, (start + DEPTH).call("smin", depth)) as k:
                 b_row, offset = b.row(k), k * a_step
@@ -85,7 +93,7 @@ class Outer:
                 for r, a_row in enumerate(a_rows):
                     scalar = a_row[offset].splat(lanes)
                     for v, vector in enumerate(vectors):
-                        sums[r, v].set(scalar.call("fmuladd", vector, sums[r, v].get()))
+                        sums[r, v].set(multiply_add(scalar, vector, sums[r, v].get(), target))
             corners = [c.row(row) + j for row in rows]
             places = {(r, v): corners[r] + v * lanes for r, v in cells}
             with f.when(adding | (start > 0)):
@@ -133,15 +141,15 @@ class Dot:
     """Whether the product is a @ b, for a b of exactly `cols` columns and no padding."""
 
     def write(self, target: Target) -> KernelFunction:
-        f, lanes = KernelFunction(), target.lanes(self.dtype)
-        a = _Operand(f, self.dtype, self.in_place)
-        b, c = f.matrix(self.dtype), f.matrix(self.dtype)
-        n_rows, depth, n_cols = f.varying(), f.word(), f.varying()
+        read, summed, steps = _types(self.dtype)
+        f, lanes = KernelFunction(), target.lanes(summed)
+        a, b, c = _Operand(f, read, self.in_place), f.matrix(read), f.matrix(summed)
+        n_rows, depth, n_cols = f.varying(), (f.word() + (steps - 1)) / steps, f.varying()
         with f.loop(0, n_cols, self.cols) as j, f.loop(0, n_rows, self.rows) as i:
             rows = [(i + r).call("smin", n_rows - 1) for r in range(self.rows)]
             a_rows = [a.row(row) for row in rows]
             b_rows = [b.row((j + s).call("smin", n_cols - 1)) for s in range(self.cols)]
-            zero = f.constant(0, self.dtype, lanes)
+            zero = f.constant(0, summed, lanes)
             sums = [[Variable(zero) for _ in b_rows] for _ in a_rows]
 
             def add(k: Value, left: Value | None) -> None:
@@ -152,7 +160,7 @@ class Dot:
                 for a_row, totals in zip(a_rows, sums, strict=True):
                     x = a.load(a_row + k, lanes, left)
                     for y, total in zip(vectors, totals, strict=True):
-                        total.set(x.call("fmuladd", y, total.get()))
+                        total.set(multiply_add(x, y, total.get(), target))
 
             full = depth & -lanes
             with f.loop(0, full, lanes) as k:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import cache
 
 import llvmlite.binding as llvm
-import numpy as np
+
+from xpmlp.compiler.precision import itemsize
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Target:
         return self.triple.startswith("x86_64")
 
     def lanes(self, dtype: str) -> int:
-        return self.vector_bytes // np.dtype(dtype).itemsize
+        return self.vector_bytes // itemsize(dtype)
 
 
 @cache

@@ -20,7 +20,7 @@ from xpmlp.compiler.graph import (
     reduces_batch,
     rewrite,
 )
-from xpmlp.engines.cpu.costs import row_bytes, work
+from xpmlp.engines.cpu.costs import WORTH_A_THREAD, is_in_pairs, row_bytes, work
 from xpmlp.engines.cpu.methods import Method
 from xpmlp.engines.cpu.target import Target
 
@@ -29,6 +29,7 @@ WORTH_A_CHUNK = 30_000
 LONGEST_CHUNK = 2**15  # Rounding grows with the length of a sum.
 MOST_ROWS_FOR_OWNERS = 200
 """The largest batch for owners. Beyond it, products dwarf the traffic, and dots are slower."""
+FEWEST_ROWS_OWNED = 64
 WORTH_OWNING = 2**16
 """Bytes of traffic saved, which pay for the two barriers that it takes."""
 
@@ -38,7 +39,10 @@ def split_sums(
 ) -> list[Node]:
     if chunks := count_chunks(stores, batch_size, target):
         return batch_in_chunks(stores, chunks)
-    if target.cores == 1 or batch_size > MOST_ROWS_FOR_OWNERS:
+    if target.cores == 1:
+        return stores
+    stores = spread_narrow_gradients(stores, batch_size, target)
+    if batch_size > MOST_ROWS_FOR_OWNERS:
         return stores
     return keep_state_with_owners(stores, batch_size, target, borrowed)
 
@@ -67,6 +71,22 @@ def count_chunks(stores: list[Node], batch_size: int, target: Target) -> int:
     return kept // results if kept > max(8 * results, 2**26) else 0
 
 
+def spread_narrow_gradients(stores: list[Node], batch_size: int, target: Target) -> list[Node]:
+    """A narrow gradient is cheaper as a transpose, but then has few rows for the cores to share."""
+
+    def rule(graph: Graph, node: Node) -> Node:
+        turned = node.args[0] if node.op == "transpose" else node
+        if turned is node or turned.op != "outer" or turned.attr != Method(flipped=True):
+            return node
+        plain = graph.node("outer", turned.args[::-1], node.shape, node.dtype, turned.attr, (0, 1))
+        cost, plain_cost = (work(x, batch_size, target) for x in (turned, plain))
+        shares = max(min(node.cols, target.cores, cost // WORTH_A_THREAD), 1)
+        # The transpose takes a phase more, and a tile one vector wide waits for its loads.
+        return plain if 1.5 * plain_cost / target.cores < cost / shares + WORTH_A_THREAD else node
+
+    return rewrite(stores, rule)
+
+
 def keep_state_with_owners(
     stores: list[Node], batch_size: int, target: Target, borrowed: Container[str]
 ) -> list[Node]:
@@ -89,12 +109,13 @@ def keep_state_with_owners(
             return node
         a, b = node.args
         w = b.args[0] if b.op == "transpose" else b
-        if not is_large(w):
+        owners = min(target.cores, -(-count(w.rows, batch_size) // FEWEST_ROWS_OWNED))
+        if not is_large(w.args[0] if is_in_pairs(node) else w) or 2 * owners <= target.cores:
             return node
         # "dot" takes its b transposed, so two transposes, or none, mean a @ w.
         if (node.op == "dot") + (b.op == "transpose") == 1:  # a @ w.T: a row of w gives a column.
             return graph.node("dot", (a, w), node.shape, node.dtype, Method(), (0,), w.rows)
         product = graph.node("outer", (a, w), node.shape, node.dtype, Method())  # a @ w
-        return in_chunks(graph, product, (1,), min(target.cores, -(-a.cols // 64)))
+        return in_chunks(graph, product, (1,), owners)
 
     return rewrite(stores, rule)

@@ -64,7 +64,7 @@ class ChooseMethods:
         return graph.node("library", args, node.shape, node.dtype, method, (0, 1), across=1)
 
     def _fused(self, graph: Graph, node: Node) -> Node:
-        (a, b), (a_flipped, b_flipped) = node.args, node.attr
+        (a, b), (a_flipped, b_flipped, _) = node.args, node.attr
         source, extra, how = in_place(graph, a, uses=node.cols)
         args = source, b, *extra
         own_rows = None if a_flipped else 2 if how else 0
