@@ -340,3 +340,17 @@ def test_lbfgs_refuses_a_model_that_predicts_otherwise_than_it_trains(options, w
 def test_along_takes_only_columns_and_arrays(along):
     with pytest.raises(FormulaError, match="Use columns from 0 to 4"):
         net().forward(X, along=along)
+
+
+def test_an_action_out_of_range_is_numpys_error_and_changes_nothing():
+    @xpmlp.compile
+    def learn(net, sgd, x, action, *, xp):
+        cache = net.forward(x)
+        chosen = xp.take_along_axis(cache.a[-1], action[:, None], axis=1)
+        net.update(net.backward(cache, chosen + 0 * cache.a[-1]), sgd)
+
+    net = xpmlp.MLP([2, 3], seed=0)
+    before = net.weights[0].copy()
+    with pytest.raises(IndexError, match="index 3 is out of bounds"):
+        learn(net, xpmlp.SGD(0.1), np.ones((2, 2), np.float32), np.array([0, 3]))
+    assert np.array_equal(net.weights[0], before)

@@ -52,7 +52,9 @@ def _value(node, graph, shape, *args):
         case "reshape":
             return args[0].reshape(shape)
         case "product":
-            return np.matmul(*(x.T if flip else x for x, flip in zip(args, node.attr, strict=True)))
+            return np.matmul(
+                *(x.T if flip else x for x, flip in zip(args, node.attr[:2], strict=True))
+            )
         case "columns":
             return np.hstack([x[:, v.columns()] for x, v in zip(args, node.attr, strict=True)])
         case "take" | "lookup":

@@ -89,13 +89,19 @@ def test_a_segment_sum_has_numpys_bits_on_any_number_of_threads():
 
 
 def test_an_index_out_of_range_stays_within_its_array():
-    def gathered(xp, x, ids):
-        rows = xp.reshape(xp.take(xp.asarray(X[:3, :2]), ids, axis=0), (-1, 4))
-        return xp.concat([xp.take_along_axis(x, ids, axis=1), rows], axis=1)
+    """And it gives NaN, where NumPy would raise: never another entry."""
 
-    found = apply(gathered, X, np.tile([10**12, -(10**12)], (len(X), 1)))
-    assert (found[:, :2] == X[:, -1:]).all()
-    assert (found[:, 2:] == np.tile(X[2, :2], 2)).all()
+    def gathered(xp, x, ids):
+        table, numbers = xp.asarray(X[:3, :2]), xp.asarray([2, 0, 1])
+        within = xp.take_along_axis(xp.reshape(x[:, :6], (-1, 2, 3)), ids[:, :, None], axis=2)
+        parts = [xp.take_along_axis(x[:, :3], ids, axis=1), within[:, :, 0], table[ids[:, 0]]]
+        parts += [xp.reshape(table[ids], (-1, 4)), table[numbers[ids[:, 0]]], table[:, 0][ids]]
+        return xp.concat(parts, axis=1)
+
+    ids = np.resize([[2, -3], [3, 3], [-4, -4], [10**12, -(10**12)]], (len(X), 2))
+    found, is_valid = apply(gathered, X, ids), ids[:, 0] == 2
+    assert_same_bits([found[is_valid]], [gathered(np, X[is_valid], ids[is_valid])])
+    assert np.isnan(found[~is_valid]).all()
 
 
 @pytest.mark.usefixtures("eager_threads")

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from xpmlp.compiler import axes, reductions
+from xpmlp.compiler import axes, gathers, reductions
 from xpmlp.compiler.counts import Count, extents_of
 from xpmlp.compiler.graph import ELEMENTWISE, REDUCTIONS, Graph, Untraceable
 from xpmlp.compiler.numbers import Number
@@ -164,7 +164,7 @@ def _alike(graph: Graph, arrays: Any) -> list[Symbol]:
 def _take(x: Symbol, indices: Any, /, axis: int | None = None) -> Symbol:
     if axis is None and x.ndim != 1:
         raise Untraceable("xp.take needs an axis. For rows, pass axis=0")
-    return axes.take(x, symbol(x.graph, indices), axis or 0)
+    return gathers.take(x, symbol(x.graph, indices), axis or 0)
 
 
 def _clip(x: Symbol, /, min: Any = None, max: Any = None) -> Symbol:
@@ -242,9 +242,11 @@ ON_AN_ARRAY: dict[str, Callable[..., Symbol]] = {
     "squeeze": _squeeze,
     "std": reductions.std,
     "take": _take,
-    "take_along_axis": lambda x, ids, axis=-1: axes.take_along_axis(x, symbol(x.graph, ids), axis),
+    "take_along_axis": lambda x, ids, axis=-1: gathers.take_along_axis(
+        x, symbol(x.graph, ids), axis
+    ),
     "var": reductions.var,
-    "xpmlp_segment_sum": lambda x, ids, n: axes.segment_sum(x, symbol(x.graph, ids), n),
+    "xpmlp_segment_sum": lambda x, ids, n: gathers.segment_sum(x, symbol(x.graph, ids), n),
     "zeros_like": lambda x, dtype=None, *, device=None: _full_like(x, 0, dtype),
 }
 """Functions whose first argument is an array."""

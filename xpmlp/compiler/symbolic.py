@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from xpmlp.backend import to_numpy
-from xpmlp.compiler import axes
+from xpmlp.compiler import axes, gathers
 from xpmlp.compiler.counts import Count, shown
 from xpmlp.compiler.graph import BATCH, ROWS_MUST_STAY, Batches, Graph, Node, Product, Untraceable
 from xpmlp.compiler.numbers import Number, plain
@@ -130,7 +130,7 @@ class Symbol(Unknown):
                 "an index may hold one array, with only `:` beside it. For an entry of each row, "
                 "write xp.take_along_axis(x, columns[:, None], axis=1)"
             )
-        return axes.take(self, symbol(self.graph, parts[arrays[0]]), arrays[0])
+        return gathers.take(self, symbol(self.graph, parts[arrays[0]]), arrays[0])
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
         raise Untraceable("part of an array cannot be assigned to. Write xp.where or xp.concat")

@@ -136,10 +136,13 @@ class Model:
         )
 
     def _note_on_ids(self) -> str:
-        """Ids that a network computes for an embedding are checked in its kernels, and give NaN."""
+        """Indices that a network computes are checked in its kernels, and give NaN."""
         network = self._network
-        n = sum(isinstance(x, Embedding) for x, _ in leaves(network.layers, network.layout.root))
-        return " Or else an id for an Embedding is out of range." * (n > len(network.layout.ids))
+        parts = [network.loss, *(x for x, _ in leaves(network.layers, network.layout.root))]
+        if sum(isinstance(x, Embedding) for x in parts) > len(network.layout.ids):
+            return " Or else an id for an Embedding is out of range."
+        has_own = any(not type(x).__module__.startswith("xpmlp.") for x in parts)
+        return " Or else an index in a layer or loss of your own is out of range." * has_own
 
     def _train(self, trainer: Trainer, epochs: int, hooks: Sequence[Hook]) -> None:
         """Run the loop. Unless it diverges, the model then has what it learnt, however it ends."""
