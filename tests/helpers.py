@@ -1,15 +1,21 @@
 """Small problems to test on, and comparisons that work on any backend and never let NaN pass."""
 
 import math
+import sys
 import tracemalloc
 
 import numpy as np
+import pytest
 
 from xpmlp import MLP
 from xpmlp.backend import to_numpy
 
 REFERENCE = {"backend": "numpy", "engine": "reference"}
 CUDA = {"backend": "cupy", "engine": "compiled"}
+
+WINDOWS = sys.platform == "win32"
+on_windows = pytest.mark.skipif(not WINDOWS, reason="needs Windows: see `make test-wine`")
+on_posix = pytest.mark.skipif(WINDOWS, reason="needs what only POSIX systems have")
 
 # The last activation, the loss, and the kind of target that `problem` makes for them.
 HEADS = [

@@ -18,12 +18,14 @@ import numpy as np
 import pytest
 
 import xpmlp
-from tests.helpers import assert_same_bits, problem
+from tests.helpers import WINDOWS, assert_same_bits, problem
 from xpmlp import MLP
 from xpmlp.forks import cached_property
+from xpmlp.pool import SECONDS_DEAF
 
 SECONDS_TO_GIVE_UP = 120
 PR_SET_MDWE, PR_GET_MDWE = 65, 66
+SPARE_SIGNAL = signal.SIGBREAK if WINDOWS else signal.SIGUSR1
 
 
 def assert_survives(scenario, **environment):
@@ -33,6 +35,7 @@ def assert_survives(scenario, **environment):
         env=os.environ | environment,
         capture_output=True,
         text=True,
+        creationflags=subprocess.CREATE_NO_WINDOW if WINDOWS else 0,  # A console of its own.
     )
     assert (finished.returncode, finished.stdout) == (0, "survived\n"), finished.stderr[-6000:]
 
@@ -54,6 +57,14 @@ def in_a_fork(action):
         finally:
             os._exit(1)
     assert os.waitpid(child, 0)[1] == 0
+
+
+def signal_main_thread(number):
+    """From another thread. Windows has no way to wake the main one."""
+    if WINDOWS:
+        signal.raise_signal(number)
+    else:
+        signal.pthread_kill(threading.main_thread().ident, number)
 
 
 def is_interrupted(action):
@@ -146,7 +157,7 @@ def ctrl_c_twice_during_a_slow_step():
     def slowly(team, steps):
         for _ in range(2):
             time.sleep(0.1)
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            signal_main_thread(signal.SIGINT)
         time.sleep(0.2)
         lead(team, steps)
         ended.append(True)
@@ -156,6 +167,19 @@ def ctrl_c_twice_during_a_slow_step():
     assert ended, "the call returned, and freed its memory, while a thread was still at work"
     threads.Team._lead = lead
     assert_same_bits(threaded_fit(), expected)
+
+
+def ctrl_c_at_a_windows_console():
+    def press(net, history):
+        if len(history.loss) == 3:
+            os.kill(0, signal.CTRL_C_EVENT)  # To every process on this console.
+
+    kernel = ctypes.windll.kernel32
+    assert kernel.SetConsoleCtrlHandler(None, False)  # A parent may have turned Ctrl-C off.
+    net, (x, y) = MLP([200, 300, 3], seed=0, engine="compiled"), problem("reals", 512, 200, 3)
+    before = net.backprop(x, y).loss
+    assert is_interrupted(lambda: net.fit(x, y, epochs=10**9, batch_size=256, callbacks=[press]))
+    assert net.backprop(x, y).loss < before
 
 
 def fork_while_another_thread_is_held_up(install, action):
@@ -208,15 +232,15 @@ def fork_while_another_thread_computes_a_property():
 
 def predict_in_a_signal_handler_while_fit_imports_and_compiles():
     net, x, answers = MLP([2, 3, 1], seed=0, engine="compiled"), np.ones((1, 2)), []
-    signal.signal(signal.SIGUSR1, lambda *_: answers.append(net.predict(x)))
-    when_importing("xpmlp.engines.cpu.ir", lambda: signal.raise_signal(signal.SIGUSR1))
+    signal.signal(SPARE_SIGNAL, lambda *_: answers.append(net.predict(x)))
+    when_importing("xpmlp.engines.cpu.ir", lambda: signal.raise_signal(SPARE_SIGNAL))
     threaded_fit()
 
     from xpmlp.engines.cpu import jit
 
     def signalled(*arguments):
         jit.machine_code = machine_code
-        signal.raise_signal(signal.SIGUSR1)
+        signal.raise_signal(SPARE_SIGNAL)
         return machine_code(*arguments)
 
     machine_code, jit.machine_code = jit.machine_code, signalled
@@ -236,12 +260,12 @@ def make_every_step_slow():
 def other_signals_during_a_slow_step():
     expected, threads = threaded_fit(), make_every_step_slow()
     lead, working, seen = threads.Team._lead, [], []
-    numbers = [signal.SIGTERM, *[signal.SIGALRM] * 99]
+    numbers = [signal.SIGTERM, *[SPARE_SIGNAL] * 99]
 
     def signalled(team, steps):
         working.append(True)
-        signal.pthread_kill(threading.main_thread().ident, numbers.pop(0))
-        time.sleep(0.02)
+        signal_main_thread(numbers.pop(0))
+        time.sleep(4 * SECONDS_DEAF if WINDOWS else 0.02)
         lead(team, steps)
         working.pop()
 

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import os
 import signal
 import threading
 import time
@@ -221,13 +220,12 @@ def test_a_label_out_of_range_is_named_and_not_trained_on(where):
         step(MLP([5, 3], ["softmax"], **where), X, np.full(22, 3))
 
 
-@pytest.mark.skipif(os.name != "posix", reason="it sends a signal")
 def test_ctrl_c_ends_a_repeat_and_keeps_its_steps():
     def interrupt():
         while q._held.optimizer is None:
             time.sleep(0.01)
         time.sleep(0.5)
-        os.kill(os.getpid(), signal.SIGINT)
+        signal.raise_signal(signal.SIGINT)
 
     learn.repeat(2, net(), SGD(1e-9), X, Y)
     q = net()

@@ -89,7 +89,7 @@ def test_without_llvmlite_the_reference_runs(monkeypatch):
 
 def test_with_too_old_an_llvmlite_the_reference_runs(monkeypatch):
     monkeypatch.setattr(pytest.importorskip("llvmlite"), "__version__", "0.44.0")
-    project = (Path(__file__).parents[1] / "pyproject.toml").read_text()
+    project = (Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8")
     assert_falls_back(
         classifier, "0.44.0 is too old.*" + re.search(r"llvmlite>=[\d.]+", project)[0]
     )
@@ -100,4 +100,4 @@ def test_no_formula_is_named_in_the_compiler_or_the_engines():
     names = {*ACTIVATIONS, *LOSSES, "adam", "adamw", "sgd", "nesterov"} - primitives
     package = Path(xpmlp.__file__).parent
     for path in [*package.glob("compiler/**/*.py"), *package.glob("engines/**/*.py")]:
-        assert not names & set(re.findall(r"\w+", path.read_text().lower())), path
+        assert not names & set(re.findall(r"\w+", path.read_text("utf-8").lower())), path

@@ -1,13 +1,14 @@
 """The CPUs and memory that the process may use, on made-up machines."""
 
-import math
 import os
 
 import pytest
 
+from tests.helpers import on_posix
 from xpmlp import machine
 
 GIB = 2**30
+pytestmark = on_posix
 
 
 @pytest.fixture(autouse=True)
@@ -91,8 +92,3 @@ def test_a_group_whose_name_is_not_utf8_still_counts(tmp_path):
     (tmp_path / "membership").write_bytes(b"0::/caf\xe9\n")
     (tmp_path / "memory.max").write_text(f"{GIB}\n")
     assert machine.memory_bytes() == GIB
-
-
-def test_a_system_that_does_not_tell_its_memory_sets_no_limit(monkeypatch):
-    monkeypatch.delattr(os, "sysconf")
-    assert machine.memory_bytes() == math.inf

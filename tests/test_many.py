@@ -1,7 +1,6 @@
 """`fit_many` gives each network what its own `fit` would."""
 
 import copy
-import os
 import signal
 
 import numpy as np
@@ -48,12 +47,11 @@ def test_one_that_diverges_is_rolled_back_and_marked_and_the_rest_go_on(where):
     assert_same_bits(parameters(nets[1]), parameters(regressor()))
 
 
-@pytest.mark.skipif(os.name != "posix", reason="it sends a signal")
 @pytest.mark.parametrize("n_threads", [1, 2])
 def test_ctrl_c_leaves_every_network_usable(n_threads):
     def interrupt(net, history):
         if len(history.loss) == 3:
-            os.kill(os.getpid(), signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)
 
     nets = [classifier(n_threads=n_threads) for _ in range(4)]
     with pytest.raises(KeyboardInterrupt):

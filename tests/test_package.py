@@ -5,6 +5,7 @@ These tests need the package index. Without one they skip, unless `XPMLP_REQUIRE
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import venv
@@ -16,7 +17,10 @@ from zipfile import ZipFile
 import pytest
 from packaging.requirements import Requirement
 
+from tests.helpers import WINDOWS
+
 ROOT = Path(__file__).parents[1]
+SCRIPTS = "Scripts" if WINDOWS else "bin"
 NO_LLVMLITE_WHEEL = {"sys_platform": "linux", "platform_machine": "ppc64le"}
 
 
@@ -62,8 +66,8 @@ def requirements(wheel, platform=None):
 
 def install_and_run_readme(folder, *pip_arguments):
     """Run the example in a new environment. Return the engine it names, and its warnings."""
-    venv.create(folder / "venv", symlinks=True)
-    executable = folder / "venv" / "bin" / "python"
+    venv.create(folder / "venv", symlinks=not WINDOWS)
+    executable = shutil.which("python", path=folder / "venv" / SCRIPTS)
     succeeded(
         python("-m", "pip", "--python", executable, "install", "--no-compile", *pip_arguments)
     )
@@ -92,6 +96,15 @@ def test_cupy_comes_only_with_its_extra(wheel, cuda):
     assert added == {f"cupy-cuda{cuda}x"}
 
 
+@pytest.mark.parametrize(
+    ("system", "with_it", "without"),
+    [("linux", "aarch64", "i686"), ("darwin", "arm64", "x86_64"), ("win32", "AMD64", "ARM64")],
+)
+def test_llvmlite_comes_only_where_the_cpu_engine_can_run(wheel, system, with_it, without):
+    platforms = ({"sys_platform": system, "platform_machine": x} for x in (with_it, without))
+    assert ["llvmlite" in requirements(wheel, x) for x in platforms] == [True, False]
+
+
 def test_the_wheel_runs_the_readme(wheel, best_engine, tmp_path):
     engine, warnings = install_and_run_readme(tmp_path, wheel)
     assert engine == best_engine
@@ -100,7 +113,7 @@ def test_the_wheel_runs_the_readme(wheel, best_engine, tmp_path):
 
 def test_the_command_is_installed_and_names_the_extra_that_it_lacks(wheel, tmp_path):
     install_and_run_readme(tmp_path, wheel)
-    python_there, command = (tmp_path / "venv" / "bin" / name for name in ("python", "xpmlp"))
+    python_there, command = (tmp_path / "venv" / SCRIPTS / name for name in ("python", "xpmlp"))
     assert "NumPy" in succeeded(python("info", executable=command, cwd=tmp_path)).stdout
     (tmp_path / "a.csv").write_text("a,b\n1,2\n")
     refused = python("-m", "xpmlp", "train", "a.csv", executable=python_there, cwd=tmp_path)

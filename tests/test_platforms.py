@@ -1,13 +1,31 @@
-"""Nothing assumes Linux or a writable home. Each machine is made up, in a process of its own."""
+"""Nothing assumes Linux or a writable home. Windows is real, and other machines are made up."""
 
+import ctypes
+import io
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
+from queue import SimpleQueue
 
+import numpy as np
 import pytest
 
 pytest.importorskip("llvmlite")
+
+import llvmlite.binding as llvm
+
+from tests.helpers import REFERENCE, WINDOWS, classifier, on_posix, on_windows, problem
+from tests.scenarios import threaded_fit
+from xpmlp import machine, system
+from xpmlp.engines.cpu import jit, target
+from xpmlp.engines.cpu.ir import Function, Value
+from xpmlp.engines.cpu.memory import Pointer
+from xpmlp.pool import ThreadPool
+
+ROUTINES = []
+"""They are kept for good, since nobody knows when a thread has left one."""
 
 USE = """
 import warnings
@@ -37,13 +55,6 @@ sys.addaudithook(hide)
 MACOS = f"""{NO_PROC}
 import os
 del os.sched_getaffinity, os.sched_setaffinity
-"""
-WINDOWS = f"""{MACOS}
-import platform
-platform.machine = lambda: "AMD64"
-del os.fork, os.register_at_fork, os.O_NOFOLLOW, os.O_NONBLOCK, os.O_DIRECTORY
-del os.getuid, os.geteuid, os.sysconf, os.fchmod, os.pread, os.pwrite
-sys.modules |= dict.fromkeys(["llvmlite", "fcntl", "pwd", "resource", "termios"])
 """
 # File modes would not stop root.
 READ_ONLY = """
@@ -84,21 +95,18 @@ def run(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="takes away what Linux has")
-@pytest.mark.parametrize(
-    ("machine", "words"),
-    [(MACOS, ["compiled"]), (WINDOWS, ["reference", "EngineWarning"])],
-    ids=["macos", "windows"],
-)
-def test_a_model_trains_and_saves_with_only_what_another_system_offers(machine, words, run):
-    assert run(machine + USE + SAVE) == words
+def test_a_model_trains_and_saves_with_only_what_macos_offers(run):
+    assert run(MACOS + USE + SAVE) == ["compiled"]
 
 
+@on_posix
 @pytest.mark.parametrize("machine", [NO_USER, NO_USER + OLD_PLATFORMDIRS], ids=["new", "old"])
 def test_a_user_with_no_home_compiles_and_leaves_nothing_behind(machine, run, tmp_path):
     assert run(machine + USE) == ["compiled"]
     assert list(tmp_path.iterdir()) == []
 
 
+@on_posix
 def test_a_read_only_home_needs_no_cache_but_uses_one_that_is_there(run, tmp_path):
     no_compiler = "from xpmlp.engines.cpu import jit; jit.machine_code = None"
 
@@ -107,3 +115,80 @@ def test_a_read_only_home_needs_no_cache_but_uses_one_that_is_there(run, tmp_pat
 
     run(USE)
     assert run(READ_ONLY + no_compiler + USE) == ["compiled"]
+
+
+class LargeFrame:
+    """`kernel(words)`: put `words[1]` at place `words[0]` of 256 KiB of stack, and read it back."""
+
+    def write(self, target):
+        f = Function("ptr")
+        f.slots.append("%cells = alloca [32768 x i64]")
+        words, cells = Pointer(f.parameters[0]), Pointer(Value(f, "%cells", "ptr"))
+        cells[words[0]] = words[1]
+        words[3] = cells[words[2]]
+        return f
+
+
+def test_a_kernel_may_have_a_frame_of_many_pages():
+    """A new thread on Windows has only the top of its stack, and must touch each page in turn."""
+    host, kernel, words = target.host_target(), LargeFrame(), np.array([0, 42, 0, 0], np.int64)
+    call = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(jit.addresses([kernel], host)[kernel])
+    with ThreadPool(1) as pool:
+        pool.submit(call, words.ctypes.data).result()
+
+    assert words[3] == 42
+    assert not WINDOWS or b"__chkstk" in jit.machine_code(kernel.write(host).source(), host)
+
+
+@on_windows
+def test_kernels_call_pythons_c_library_even_if_another_is_loaded():
+    ours, other = ctypes.CDLL("ucrtbase"), ctypes.CDLL("msvcrt")
+    threaded_fit()
+    for name in "pow", "sin", "_beginthreadex":
+        addresses = [ctypes.cast(x[name], ctypes.c_void_p).value for x in (ours, other)]
+        assert llvm.address_of_symbol(name) == addresses[0] != addresses[1]
+
+
+class StartThread:
+    """`kernel(words)`: run the function at `words[0]` on a new thread, and give it `words[1]`."""
+
+    def write(self, target):
+        f = Function("ptr")
+        words = Pointer(f.parameters[0])
+        routine, argument = (Pointer.at(words[i]).address for i in range(2))
+        words[2] = system.start_thread(target.triple, routine, argument, words + 3).cast("int64")
+        return f
+
+
+def test_generated_code_starts_a_thread():
+    """A leader does the work of helpers that never start, so no result would show their lack."""
+    seen, kernel, form = SimpleQueue(), StartThread(), ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+    ROUTINES.append(routine := form(lambda number: seen.put((number, threading.get_ident()))))
+    words = np.zeros(4 + system.CORE_WORDS, np.int64)
+    words[:2] = ctypes.cast(routine, ctypes.c_void_p).value, 42
+
+    form(jit.addresses([kernel], target.host_target())[kernel])(words.ctypes.data)
+
+    number, thread = seen.get(timeout=60)
+    assert (words[2], number, thread != threading.get_ident()) == (1, 42, True)
+
+
+@on_windows
+def test_windows_tells_the_memory_and_the_cpus_that_a_process_may_use(run):
+    one_cpu = """
+import ctypes
+from xpmlp.machine import default_threads
+assert ctypes.windll.kernel32.SetProcessAffinityMask(ctypes.c_void_p(-1), ctypes.c_size_t(1))
+print(default_threads())
+"""
+    assert (run(one_cpu), system.usable_cpus()) == (["1"], os.cpu_count())
+    assert 2**30 < machine.memory_bytes() < 2**44
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "cp437"])
+def test_the_bar_and_a_summary_can_be_printed_in_a_code_page(encoding, monkeypatch):
+    screen = io.TextIOWrapper(io.BytesIO(), encoding, write_through=True)
+    monkeypatch.setattr(sys, "stderr", screen)
+    (net := classifier(**REFERENCE)).fit(*problem(), epochs=3, progress=True)
+    print(net, file=screen)
+    assert b"epoch 3/3" in screen.buffer.getvalue()

@@ -1,6 +1,8 @@
 """The package's own pool of threads does what the standard one does."""
 
+import signal
 import threading
+import time
 
 import pytest
 
@@ -17,6 +19,25 @@ def test_tasks_run_side_by_side_and_leave_no_thread():
 def test_an_error_reaches_whoever_asks_for_the_result():
     with ThreadPool(1) as pool, pytest.raises(ZeroDivisionError):
         pool.submit(divmod, 1, 0).result()
+
+
+@pytest.mark.parametrize("wait", ["result", "shutdown"])
+def test_a_wait_hears_a_ctrl_c_that_wakes_no_thread(wait):
+    def press_and_go_on():
+        time.sleep(0.1)
+        signal.raise_signal(signal.SIGINT)
+        timed_out.append(not heard.wait(20))
+
+    def submit_and_wait():
+        future = pool.submit(press_and_go_on)
+        return future.result() if wait == "result" else pool.shutdown()
+
+    heard, timed_out = threading.Event(), []
+    with ThreadPool(1) as pool:
+        with pytest.raises(KeyboardInterrupt):
+            submit_and_wait()
+        assert timed_out == []
+        heard.set()
 
 
 def test_shutting_down_can_cancel_what_has_not_begun():

@@ -13,7 +13,7 @@ import pytest
 
 import xpmlp
 from tests import scenarios
-from tests.helpers import assert_same_bits, problem
+from tests.helpers import assert_same_bits, on_posix, on_windows, problem
 from tests.scenarios import assert_survives
 from xpmlp import MLP, SGD, Adam
 
@@ -65,18 +65,22 @@ def test_many_threads_can_each_fit_a_model(fitted, restless_threads):
     assert_same_bits(actual, [outputs(fitted(seed)) for seed in range(8)])
 
 
+@on_posix
 def test_a_fork_can_fit_even_if_it_came_in_the_middle_of_a_fit():
     assert_survives(scenarios.fork_during_and_after_fits)
 
 
+@on_posix
 def test_a_fork_can_fit_even_if_it_came_in_the_middle_of_a_compilation(tmp_path):
     assert_survives(scenarios.fork_while_another_thread_compiles, XPMLP_CACHE_DIR=str(tmp_path))
 
 
+@on_posix
 def test_a_fork_can_import_what_another_thread_was_importing():
     assert_survives(scenarios.fork_while_another_thread_imports)
 
 
+@on_posix
 def test_a_fork_can_compute_a_property_that_another_thread_was_computing():
     assert_survives(scenarios.fork_while_another_thread_computes_a_property)
 
@@ -121,6 +125,11 @@ def test_ctrl_c_during_compilation_does_no_harm(tmp_path):
 
 def test_a_second_ctrl_c_waits_for_the_threads_of_a_slow_step():
     assert_survives(scenarios.ctrl_c_twice_during_a_slow_step)
+
+
+@on_windows
+def test_ctrl_c_at_a_console_ends_a_fit_and_keeps_what_it_has_learnt():
+    assert_survives(scenarios.ctrl_c_at_a_windows_console)
 
 
 @on_linux

@@ -1,7 +1,6 @@
 """Calls that could give a wrong result in silence give the right one, or say what is wrong."""
 
 import copy
-import os
 import signal
 import sys
 
@@ -219,7 +218,6 @@ def test_resuming_takes_the_same_rows_in_another_form_and_more_epochs(backend, t
     assert_close(history.loss, classifier().fit(X, Y, epochs=5).loss, 1e-5)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="it sends a signal")
 @pytest.mark.parametrize("engine", ["reference", "auto"])
 def test_saving_in_a_signal_handler_keeps_what_the_fit_has_learnt(engine, tmp_path, monkeypatch):
     def on_sigterm(*_):
@@ -228,7 +226,7 @@ def test_saving_in_a_signal_handler_keeps_what_the_fit_has_learnt(engine, tmp_pa
 
     def preempted(trainer, epochs):
         train(trainer, 3)
-        os.kill(os.getpid(), signal.SIGTERM)
+        signal.raise_signal(signal.SIGTERM)
 
     (expected := classifier(engine=engine)).fit(X, Y, epochs=3)
     net, train = classifier(engine=engine), xpmlp.training.trainer.Trainer.train

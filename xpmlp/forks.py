@@ -3,13 +3,14 @@
 A child has only the thread that forked, so any lock that another held stays locked for ever.
 """
 
-import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from types import ModuleType
 from typing import Any, Generic, TypeVar
+
+from xpmlp.system import at_fork
 
 T = TypeVar("T")
 
@@ -55,7 +56,4 @@ def _wait_for_blocks() -> None:
     _change.wait_for(lambda: set(_busy) <= {threading.get_ident()})
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_wait_for_blocks, after_in_parent=_change.release, after_in_child=_change.release
-    )
+at_fork(before=_wait_for_blocks, after_in_parent=_change.release, after_in_child=_change.release)

@@ -5,14 +5,15 @@ import os
 from functools import cache
 from pathlib import Path
 
+from xpmlp.system import physical_memory, usable_cpus
+
 CONTROL_GROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
 
 
 def default_threads() -> int:
     """The CPUs that this process may use, or `OMP_NUM_THREADS` if that is fewer."""
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    limits = [cpus or 1]
+    limits = [usable_cpus()]
     quotas = _limits("cpu", "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
     limits += [math.ceil(quota / period) for quota, period in quotas]
     # OpenMP allows a list, such as "4,2", whose first entry is for the outermost threads.
@@ -22,13 +23,10 @@ def default_threads() -> int:
     return min(limits)
 
 
-def memory_bytes() -> float:
+def memory_bytes() -> int:
     """The machine's memory, or the container's share of it."""
-    if not hasattr(os, "sysconf"):
-        return math.inf  # Windows does not overcommit, so there the allocation itself fails.
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     shares = _limits("memory", "memory.max", "memory.limit_in_bytes")
-    return min((physical, *(share for (share,) in shares)))
+    return min((physical_memory(), *(share for (share,) in shares)))
 
 
 @cache

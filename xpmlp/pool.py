@@ -4,11 +4,23 @@ import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
+from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+SECONDS_DEAF = 0.05
+"""The longest single wait. On Windows, Ctrl-C does not wake a thread that waits for a lock."""
+
+
+class _Future(Future[T]):
+    def result(self, timeout: float | None = None) -> T:
+        while timeout is None and not self.done():
+            with suppress(TimeoutError):
+                self.exception(SECONDS_DEAF)
+        return super().result(timeout)
 
 
 class ThreadPool(Executor):
@@ -31,7 +43,7 @@ class ThreadPool(Executor):
                 self._threads.append(thread)
             except RuntimeError:  # The system has no more threads, or Python will start none.
                 self._n_threads = len(self._threads)
-        future: Future[T] = Future()
+        future: Future[T] = _Future()
         if self._threads:
             self._tasks.put((future, partial(function, *args, **kwargs)))
         else:
@@ -42,7 +54,9 @@ class ThreadPool(Executor):
         self._cancelled, self._n_threads = cancel_futures, 0
         self._tasks.put(None)
         while wait and self._threads and not sys.is_finalizing():
-            self._threads.pop().join()
+            thread = self._threads.pop()
+            while thread.is_alive():
+                thread.join(SECONDS_DEAF)
 
     def _work(self) -> None:
         while task := self._tasks.get():

@@ -5,12 +5,15 @@ import mmap
 
 import numpy as np
 
+from tests.helpers import WINDOWS
 from xpmlp.backend import NUMPY
 from xpmlp.compiler.trace import Traced
 from xpmlp.engines import Launcher
 from xpmlp.engines.interface import Job
 from xpmlp.engines.reference import ReferenceRun
 from xpmlp.engines.signature import inputs_of
+
+PAGE_NOACCESS = 1
 
 
 def graph_of(job, state="state"):
@@ -57,8 +60,11 @@ def fenced(array):
     """A copy of `array` that ends where a page begins which may not be touched."""
     pages = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
     memory = np.frombuffer(mmap.mmap(-1, pages + mmap.PAGESIZE), np.uint8)
-    fence = ctypes.c_void_p(memory.ctypes.data + pages)
-    assert ctypes.CDLL(None).mprotect(fence, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    fence = ctypes.c_void_p(memory.ctypes.data + pages), ctypes.c_size_t(mmap.PAGESIZE)
+    if WINDOWS:
+        assert ctypes.windll.kernel32.VirtualProtect(*fence, PAGE_NOACCESS, (ctypes.c_uint32 * 1)())
+    else:
+        assert ctypes.CDLL(None).mprotect(*fence, 0) == 0
     copy = memory[pages - array.nbytes : pages].view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy

@@ -1,11 +1,14 @@
 """The disk cache saves time, and can do no harm."""
 
 import os
+import secrets
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
 
-from tests.helpers import assert_same_bits, classifier, problem
+from tests.helpers import WINDOWS, assert_same_bits, classifier, on_posix, on_windows, problem
+from xpmlp import system
 from xpmlp.engines import disk_cache as cache
 from xpmlp.engines.cpu import build, jit, target
 from xpmlp.engines.cpu.ir import Function
@@ -42,7 +45,7 @@ def test_a_second_start_compiles_nothing(folder, start_afresh):
     (first, compiled), (second, recompiled) = start_afresh(), start_afresh()
     assert (compiled > 0, recompiled) == (True, 0)
     assert_same_bits([second], [first])
-    assert folder.stat().st_mode & 0o777 == 0o700
+    assert WINDOWS or folder.stat().st_mode & 0o777 == 0o700
 
 
 def _flip_a_bit(path):
@@ -59,11 +62,14 @@ DAMAGE = {
     "emptied": lambda path: path.write_bytes(b""),
     "cut short": lambda path: path.write_bytes(path.read_bytes()[:-9]),
     "a bit flipped": _flip_a_bit,
-    "writable by others": lambda path: path.chmod(0o666),
-    "a link": _link_to_it,
-    "a pipe": lambda path: (path.unlink(), os.mkfifo(path)),
     "a folder": lambda path: (path.unlink(), path.mkdir()),
 }
+if not WINDOWS:  # There, a signature vouches for a file, whatever led to it.
+    DAMAGE |= {
+        "writable by others": lambda path: path.chmod(0o666),
+        "a link": _link_to_it,
+        "a pipe": lambda path: (path.unlink(), os.mkfifo(path)),
+    }
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
@@ -82,10 +88,50 @@ def test_a_kernel_under_the_name_of_another_is_not_loaded(folder):
     assert cache.load("other") is None
 
 
+@on_posix
 def test_the_files_of_another_user_are_not_loaded(folder, monkeypatch):
     cache.save("key", b"code")
     monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
     assert cache.load("key") is None
+
+
+@on_windows
+def test_the_files_that_another_user_has_signed_are_not_loaded(folder, monkeypatch):
+    import winreg
+
+    cache.save("ours", b"code")
+    with monkeypatch.context() as patch:
+        patch.setattr(system, "REGISTRY_KEY", other := rf"Software\xpmlp-{secrets.token_hex(8)}")
+        cache.save("theirs", b"code")
+        seen_by_them = cache.load("ours"), cache.load("theirs")
+    winreg.DeleteKey(winreg.HKEY_CURRENT_USER, other)
+
+    assert seen_by_them == (None, b"code")
+    assert (cache.load("ours"), cache.load("theirs")) == (b"code", None)
+
+
+def test_writers_and_readers_of_one_kernel_see_it_whole_and_leave_no_scraps(folder):
+    def save_and_load(_):
+        cache.save("key", code)
+        return cache.load("key")
+
+    cache.save("key", code := bytes(range(256)) * 400)
+    with ThreadPoolExecutor(4) as pool, (folder / f"key{cache.SUFFIX}").open("rb"):
+        assert set(pool.map(save_and_load, range(40))) == {code}
+    assert [path.name for path in folder.iterdir()] == [f"key{cache.SUFFIX}"]
+
+
+def test_a_folder_that_refuses_new_files_is_asked_once(folder, monkeypatch):
+    def refuse(path, *_):
+        asked.append(path)
+        assert len(asked) == 1
+        raise PermissionError(path)
+
+    asked = []
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "open", refuse)
+        cache.save("key", b"code")
+    assert (len(asked), cache.load("key")) == (1, None)
 
 
 def test_a_folder_that_cannot_be_made_breaks_nothing(folder, start_afresh):

@@ -119,7 +119,8 @@ def test_ctrl_c_gives_up_a_long_step_and_leaves_the_state_whole():
     job = Job(program, {"x": np.ones((n_rows, 1), np.float32)}, state, n_rows, n_rows)
     started = start(job, Launcher(NUMPY, "compiled"))
 
-    threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+    # It comes on another thread, and wakes no other, as on Windows.
+    threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         started.advance(1)
 

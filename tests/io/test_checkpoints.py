@@ -1,7 +1,5 @@
 """A run that is killed and resumed ends where an unbroken one does."""
 
-import os
-import signal
 import subprocess
 import sys
 from dataclasses import replace
@@ -10,16 +8,17 @@ from pathlib import Path
 import pytest
 
 import xpmlp
-from tests.helpers import REFERENCE, assert_all_close, assert_same_bits, problem
+from tests.helpers import REFERENCE, WINDOWS, assert_all_close, assert_same_bits, problem
 from tests.io.cases import everything, full_fit, full_network
 
-KILLED_IN_EPOCH_6 = """
-import os, signal, sys
+KILL = 9  # SIGKILL. Windows ends the process at once too, with that status.
+KILLED_IN_EPOCH_6 = f"""
+import os, sys
 from tests.io.cases import full_fit, full_network
 
 def kill(net, history):
     if len(history.loss) == 6:
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), {KILL})
 
 net = full_network(backend="numpy", engine=sys.argv[2])
 full_fit(net, checkpoint=sys.argv[1], checkpoint_every=2, callbacks=[kill])
@@ -31,7 +30,6 @@ def fail_in_epoch_4(net, history):
         raise InterruptedError
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
 @pytest.mark.parametrize("engine", ["reference", "compiled"])
 def test_a_killed_fit_resumes_to_the_same_bits_and_history(tmp_path, engine):
     if engine == "compiled":
@@ -39,7 +37,8 @@ def test_a_killed_fit_resumes_to_the_same_bits_and_history(tmp_path, engine):
     expected = full_fit(unbroken := full_network(backend="numpy", engine=engine))
     assert 6 < len(expected.loss) < 12, "patience should end it, after the kill"
     command = [sys.executable, "-c", KILLED_IN_EPOCH_6, tmp_path / "run", engine]
-    assert subprocess.run(command, cwd=Path(__file__).parents[2]).returncode == -signal.SIGKILL
+    status = subprocess.run(command, cwd=Path(__file__).parents[2]).returncode
+    assert status == (KILL if WINDOWS else -KILL)
 
     seen, net = [], xpmlp.load(tmp_path / "run")
     history = full_fit(net, resume=True, callbacks=[lambda _, h: seen.append(len(h.loss))])

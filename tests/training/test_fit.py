@@ -3,6 +3,7 @@
 import io
 import signal
 import sys
+import threading
 from itertools import product
 
 import numpy as np
@@ -133,24 +134,10 @@ class Impatient(io.StringIO):
 
     def write(self, text):
         if "loss" in text and "loss" not in self.getvalue():
-            signal.setitimer(signal.ITIMER_REAL, 0.02)
+            threading.Timer(0.02, signal.raise_signal, [signal.SIGINT]).start()
         return super().write(text)
 
 
-@pytest.fixture
-def _alarm_presses_ctrl_c():
-    if not hasattr(signal, "setitimer"):
-        pytest.skip("needs POSIX timers")
-    on_alarm = signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
-    # A shell starts its background jobs with Ctrl-C ignored.
-    on_ctrl_c = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.setitimer(signal.ITIMER_REAL, 0)
-    signal.signal(signal.SIGALRM, on_alarm)
-    signal.signal(signal.SIGINT, on_ctrl_c)
-
-
-@pytest.mark.usefixtures("_alarm_presses_ctrl_c")
 @pytest.mark.parametrize("validation", [None, problem(seed=1)], ids=["plain", "validated"])
 def test_ctrl_c_keeps_what_was_learnt_and_the_model_trains_on(validation, where, monkeypatch):
     (x, y), net = problem(), classifier(**where)

@@ -1,7 +1,5 @@
 """Engines run programs: the reference engine calls them, and the compiled ones trace them."""
 
-import os
-import platform
 import re
 import warnings
 from collections.abc import Callable
@@ -18,6 +16,7 @@ from xpmlp.engines.interface import Engine
 from xpmlp.forks import forks_held
 from xpmlp.interrupts import signals_held
 from xpmlp.machine import default_threads
+from xpmlp.system import runs_generated_code
 from xpmlp.validation import count, one_of
 
 if TYPE_CHECKING:
@@ -94,8 +93,8 @@ def check_launcher(
 
 @cache
 def _cpu_engine() -> Callable[[int, str | None], "CpuEngine"]:
-    if os.name != "posix" or platform.machine() not in ("x86_64", "aarch64", "arm64"):
-        raise EngineError("the CPU engine needs Linux or macOS, on x86-64 or ARM64")
+    if not runs_generated_code():
+        raise EngineError("the CPU engine needs a Python for x86-64, or for ARM64 Linux or macOS")
     with signals_held(), forks_held():  # A handler or a child would find the modules half made.
         try:
             _check_llvmlite(import_module("llvmlite").__version__)

@@ -1,19 +1,20 @@
 """Compiled kernels, and the passes of cards, on disk. Whatever is wrong with it is a miss."""
 
 import contextlib
-import hashlib
+import hmac
 import os
+import secrets
 import stat
-import tempfile
 from pathlib import Path
 
 import platformdirs
 
+from xpmlp.system import open_warily, others_can_write, user_secret
+
 MOST_BYTES = 32 * 2**20
 SUFFIX = ".xpmlp-kernel"
 FAULTS = OSError, RuntimeError  # The second is for a user with no home.
-# A link could lead anywhere, and opening a pipe could wait for ever. Windows has neither flag.
-WARY = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
+CHECKSUM_BYTES = 32
 
 
 def folder() -> Path:
@@ -26,27 +27,29 @@ def load(key: str) -> bytes | None:
     """The code saved under `key`. It will be run, so nobody else may have been able to write it."""
     try:
         path = folder() / f"{key}{SUFFIX}"
-        with open(path, "rb", opener=lambda p, flags: os.open(p, flags | WARY)) as file:
+        with open(path, "rb", opener=open_warily) as file:
             facts = os.fstat(file.fileno())
-            if not (_is_own(facts) and stat.S_ISREG(facts.st_mode)) or facts.st_size > MOST_BYTES:
+            is_plain = stat.S_ISREG(facts.st_mode) and facts.st_size <= MOST_BYTES
+            if others_can_write(facts) or not is_plain:
                 return None
-            checksum, code = file.read(hashlib.sha256().digest_size), file.read()
+            checksum, code = file.read(CHECKSUM_BYTES), file.read()
+        return code if hmac.compare_digest(checksum, _checksum(key, code)) else None
     except FAULTS:
         return None
-    return code if checksum == _checksum(key, code) else None
 
 
 def save(key: str, code: bytes) -> None:
     with contextlib.suppress(*FAULTS):
         folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         # With the suffix, a file left by a killed process is trimmed like any other.
-        handle, draft = tempfile.mkstemp(SUFFIX, dir=folder())
+        # In a folder that it may not write, Windows' `mkstemp` would try names for hours.
+        draft = folder() / f"{secrets.token_hex(8)}{SUFFIX}"
         try:
-            with open(handle, "wb") as file:
+            with open(draft, "xb", opener=open_warily) as file:
                 file.write(_checksum(key, code) + code)
             os.replace(draft, folder() / f"{key}{SUFFIX}")
         finally:
-            Path(draft).unlink(missing_ok=True)
+            draft.unlink(missing_ok=True)
 
 
 def trim() -> None:
@@ -60,12 +63,5 @@ def trim() -> None:
                 path.unlink(missing_ok=True)
 
 
-def _is_own(facts: os.stat_result) -> bool:
-    """Windows does not say. There the cache holds no code, since the CPU engine does not run."""
-    if not hasattr(os, "geteuid"):
-        return True
-    return facts.st_uid == os.geteuid() and not facts.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-
-
 def _checksum(key: str, code: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + code).digest()
+    return hmac.digest(user_secret(), key.encode() + code, "sha256")

@@ -2,10 +2,11 @@
 
 import os
 import secrets
-import shutil
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeAlias
+
+from xpmlp.system import copy_permissions, replace
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
@@ -13,21 +14,24 @@ FilePath: TypeAlias = str | os.PathLike[str]
 def write_atomically(path: FilePath, content: bytes | Iterable[bytes]) -> None:
     """`content` may come in pieces. A killed process may leave a draft, named `.xpmlp-*.tmp`."""
     target = check_destination(path)
-    draft = target.with_name(f".xpmlp-{secrets.token_hex(8)}.tmp")
+    draft, keep_draft = _draft_beside(target), False
     try:
-        with open(draft, "xb") as file:
-            if target.exists():  # Before any content, in case the old file was private.
-                shutil.copymode(target, draft)
-            file.writelines([content] if isinstance(content, bytes) else content)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, target)
+        _write(draft, content, like=target)
+        try:
+            replace(draft, target)
+        except PermissionError as error:
+            keep_draft = True  # It may be all that is left of hours of training.
+            raise PermissionError(
+                f"{path} cannot be replaced: it is open in some program, or protected. "
+                f"Close it, or name another file. The new one is kept as {draft}."
+            ) from error
     except OSError as error:
         if error.errno is None or error.filename not in (None, os.fspath(draft), draft):
-            raise  # It is about whatever the pieces are made from.
+            raise  # It is about whatever the pieces are made from, or has its own words.
         raise OSError(error.errno, error.strerror, os.fspath(path)) from error
     finally:
-        draft.unlink(missing_ok=True)
+        if not keep_draft:
+            draft.unlink(missing_ok=True)
 
 
 def check_destination(path: FilePath) -> Path:
@@ -43,7 +47,28 @@ def check_destination(path: FilePath) -> Path:
 
 
 def check_writable(path: FilePath) -> None:
-    """Ask before long work whose result goes there."""
+    """Ask before long work whose result goes there. On Windows, only trying can tell."""
     target = check_destination(path)
-    if not all(os.access(place, os.W_OK) for place in (target.parent, target) if place.exists()):
-        raise PermissionError(f"{path} cannot be written: permission denied. Name another place.")
+    try:
+        (draft := _draft_beside(target)).touch(exist_ok=False)
+        draft.unlink()
+        if target.exists():
+            os.close(os.open(target, os.O_WRONLY))
+    except OSError as error:
+        raise PermissionError(
+            f"{path} cannot be written: {str(error.strerror).lower()}. "
+            "Name another place, or close any program that has it open."
+        ) from error
+
+
+def _draft_beside(target: Path) -> Path:
+    return target.with_name(f".xpmlp-{secrets.token_hex(8)}.tmp")
+
+
+def _write(draft: Path, content: bytes | Iterable[bytes], like: Path) -> None:
+    with open(draft, "xb") as file:
+        if like.exists():  # Before any content, in case the old file was private.
+            copy_permissions(like, draft)
+        file.writelines([content] if isinstance(content, bytes) else content)
+        file.flush()
+        os.fsync(file.fileno())

@@ -16,11 +16,12 @@ from xpmlp.engines.cpu.ir import Function, Value, Variable
 from xpmlp.engines.cpu.memory import Pointer
 from xpmlp.engines.cpu.tape import SPAN_LENGTH, Slot
 from xpmlp.engines.cpu.target import Target
+from xpmlp.system import offer_core, start_thread
 
 SPINS = 2000  # Some tens of microseconds, after which a waiting thread offers its core to others.
 LAST_YIELDS = 4000  # After which a helper ends. They last from one call to the next of a loop.
 DONE, OFFERED, CLAIMED = range(3)
-MAILBOX_LENGTH, CORE_WORDS = 48, 16
+MAILBOX_LENGTH = 48
 
 
 class Mail(IntEnum):
@@ -29,9 +30,8 @@ class Mail(IntEnum):
     FRAME = Slot.STEP + 1
     TICKET = auto()
     ALIVE = 16
-    THREAD = auto()
-    CORES = 32
-    """Room for a mask of them."""
+    ROOM = auto()
+    """The rest is for `start_thread`."""
 
 
 class Control(IntEnum):
@@ -185,27 +185,9 @@ def _claimed(f: Function, mailbox: Pointer) -> Iterator[None]:
 def _start_helper(f: Function, target: Target, control: Pointer, mailbox: Pointer) -> None:
     """If the system refuses a thread, the leader finds the share unclaimed, and does it."""
     _write(mailbox + Mail.ALIVE, 1)
-    thread, nothing = mailbox + Mail.THREAD, Value(f, "null", "ptr")
-    arguments = [thread.address, nothing, Pointer.at(control[Control.HELP]).address]
-    refusal = f.call("pthread_create", [*arguments, mailbox.address], "int32")
-    with f.when(refusal.equals(0)):
-        if "linux" in target.triple:
-            _send_to_another_core(f, thread.load(), mailbox + Mail.CORES)
-        f.call("pthread_detach", [thread.load()], "int32")
-    with f.when(refusal.differs(0)):
+    routine = Pointer.at(control[Control.HELP]).address
+    with f.when(~start_thread(target.triple, routine, mailbox.address, mailbox + Mail.ROOM)):
         _write(mailbox + Mail.ALIVE, 0)
-
-
-def _send_to_another_core(f: Function, thread: Value, cores: Pointer) -> None:
-    """Linux may queue a new thread behind its maker for many milliseconds, beside an idle core."""
-    size, here = f.constant(8 * CORE_WORDS), f.call("sched_getcpu", [], "int32").cast("uint64")
-    refusal = f.call("pthread_getaffinity_np", [thread, size, cores.address], "int32")
-    with f.when(refusal.equals(0) & (here < 64 * CORE_WORDS)):
-        word, bit = cores + (here >> 6), f.constant(1) << (here & 63)
-        allowed = word.load()
-        for mask in allowed & ~bit, allowed:
-            word.store(mask)
-            f.call("pthread_setaffinity_np", [thread, size, cores.address], "int32")
 
 
 def _rest(f: Function, target: Target, idle: Variable) -> None:
@@ -215,7 +197,7 @@ def _rest(f: Function, target: Target, idle: Variable) -> None:
         else:
             f.call("llvm.aarch64.hint", [f.constant(1, "int32")])
 
-    f.either(idle.get() < SPINS, pause, lambda: f.call("sched_yield", [], "int32"))
+    f.either(idle.get() < SPINS, pause, lambda: offer_core(target.triple, f))
     idle.set(idle.get() + 1)
 
 

@@ -14,6 +14,7 @@ from xpmlp.engines.cpu.ir import Function
 from xpmlp.engines.cpu.target import Target
 from xpmlp.forks import forks_held
 from xpmlp.interrupts import signals_held
+from xpmlp.system import library_functions
 
 _lock = threading.Lock()
 _addresses: dict[tuple["Kernel", Target], int] = {}
@@ -73,7 +74,8 @@ def _llvm_alone() -> Iterator[None]:
 def machine_code(source: str, target: Target) -> bytes:
     machine = _machine(target)
     with llvm.parse_assembly(source) as module:
-        module.triple, module.data_layout = target.triple, str(machine.target_data)
+        # On Windows this triple asks for ELF objects, which llvmlite's linker needs.
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
         # The IR is already vector code. LLVM's full pipeline triples the time and gains nothing.
         passes = llvm.create_new_module_pass_manager()
@@ -99,6 +101,8 @@ def _link(code: bytes, symbol: str, target: Target) -> int:
 
 @functools.cache
 def _linker(target: Target) -> Any:
+    for name, address in library_functions().items():
+        llvm.add_symbol(name, address)
     # A linker owns its machine, so it is given one of its own.
     return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine.__wrapped__(target))
 

@@ -1,7 +1,6 @@
 """Calling the driver, with helper threads when they pay."""
 
 import ctypes
-import os
 from collections import defaultdict
 from functools import cache
 from time import perf_counter
@@ -13,6 +12,7 @@ from xpmlp.engines.cpu.driver import MAILBOX_LENGTH, Control
 from xpmlp.engines.cpu.workspace import Workspace
 from xpmlp.interrupts import signals_held
 from xpmlp.pool import ThreadPool
+from xpmlp.system import at_fork
 
 # In vector multiply-adds, which take about 0.2 ns each.
 WORTH_STARTING_THREADS = 5 * 10**5
@@ -23,7 +23,7 @@ SLICE = 2 * 10**8
 STEPS_WANTED = int(Control.STEPS_WANTED)
 _leader = cache(ctypes.CFUNCTYPE(None, ctypes.c_void_p))
 _idle_crews: dict[int, list[int]] = defaultdict(list)
-os.register_at_fork(after_in_child=_idle_crews.clear)  # Their helpers stayed in the parent.
+at_fork(after_in_child=_idle_crews.clear)  # Their helpers stayed in the parent.
 
 
 class Team:
@@ -105,7 +105,7 @@ class Crew:
 
 def _new_crew(n_shares: int) -> int:
     """The address of new mailboxes. They are never freed, since helpers outlive their call."""
-    calloc = ctypes.CDLL(None).calloc
+    calloc = ctypes.pythonapi["PyMem_RawCalloc"]
     calloc.restype, calloc.argtypes = ctypes.c_void_p, [ctypes.c_size_t] * 2
     if not (start := calloc(n_shares + 1, 8 * MAILBOX_LENGTH)):
         raise MemoryError
