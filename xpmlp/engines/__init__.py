@@ -4,7 +4,7 @@ import re
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, TypeVar
 
@@ -105,7 +105,7 @@ def _cpu_engine() -> Callable[[int, str | None], "CpuEngine"]:
             raise EngineError(reason) from error
         jit.check_code_can_run()
         target.host_target()
-    return partial(CpuEngine, target.host_target())
+    return lambda n_threads, precision: CpuEngine(target.host_target(), n_threads, precision)
 
 
 def _check_llvmlite(version: str) -> None:
