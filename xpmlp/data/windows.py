@@ -147,9 +147,9 @@ def _map_of(array: Array) -> Any:
 
 def _pages_of(source: Array) -> Callable[[range], None]:
     """A function that takes rows out of this process's memory. The system's cache keeps them."""
-    opened = _map_of(source)
+    opened, advice = _map_of(source), getattr(mmap, "MADV_DONTNEED", None)
     # In mode "c" the pages are all that holds the user's edits.
-    if opened is None or opened.mode == "c" or not hasattr(mmap, "MADV_DONTNEED"):
+    if opened is None or opened.mode == "c" or advice is None:
         return lambda block: None
     file, stride = opened.base, source.strides[0]
     origin = np.frombuffer(file, np.uint8).ctypes.data
@@ -159,6 +159,6 @@ def _pages_of(source: Array) -> Callable[[range], None]:
         first, last = sorted((block[0] * stride, block[-1] * stride))
         start = max((low + first) // LARGEST_FAULT * LARGEST_FAULT - origin, 0)
         stop = -(-(high + last) // LARGEST_FAULT) * LARGEST_FAULT - origin
-        file.madvise(mmap.MADV_DONTNEED, start, stop - start)
+        file.madvise(advice, start, stop - start)
 
     return let_go
