@@ -1,6 +1,7 @@
 """All that differs between systems: Windows on one side, and Linux and macOS on the other."""
 
 import ctypes
+import errno
 import os
 import platform
 import secrets
@@ -21,9 +22,11 @@ if TYPE_CHECKING:
 SECONDS_TO_LET_GO = 2.0
 REGISTRY_KEY = r"Software\xpmlp"
 ACCESS_LIST = 4  # DACL_SECURITY_INFORMATION
+PIPE_ERRORS = 109, 232, 233  # ERROR_BROKEN_PIPE, ERROR_NO_DATA and ERROR_PIPE_NOT_CONNECTED
 CORE_WORDS = 16
 
 if sys.platform == "win32":
+    import msvcrt
     import winreg
 
     _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
@@ -80,14 +83,9 @@ def user_secret() -> bytes:
 
     It is kept in the user's part of the registry, which other users cannot read.
     """
-    if sys.platform != "win32":
-        return b""
-    with winreg.CreateKey(winreg.HKEY_CURRENT_USER, REGISTRY_KEY) as key:
-        with suppress(FileNotFoundError):
-            if isinstance(secret := winreg.QueryValueEx(key, "secret")[0], bytes):
-                return secret
-        winreg.SetValueEx(key, "secret", 0, winreg.REG_BINARY, secret := secrets.token_bytes(32))
-        return secret
+    if sys.platform == "win32":
+        return _secret_in_registry()
+    return b""
 
 
 def copy_permissions(source: Path, target: Path) -> None:
@@ -108,7 +106,25 @@ def replace(source: Path, target: Path) -> None:
     return os.replace(source, target)
 
 
+def is_closed_pipe(error: Exception) -> bool:
+    """Whether `error` says that stdout's reader has gone, as it does after `| head`."""
+    if sys.platform == "win32" and isinstance(error, OSError) and error.errno == errno.EINVAL:
+        # Many faults have that number there. Writing nothing asks the pipe itself.
+        stdout, written = ctypes.c_void_p(msvcrt.get_osfhandle(1)), ctypes.c_uint32()
+        is_open = _kernel.WriteFile(stdout, b"", 0, ctypes.byref(written), None)
+        return not is_open and ctypes.get_last_error() in PIPE_ERRORS
+    return isinstance(error, BrokenPipeError)
+
+
 if sys.platform == "win32":
+
+    def _secret_in_registry() -> bytes:
+        with winreg.CreateKey(winreg.HKEY_CURRENT_USER, REGISTRY_KEY) as key:
+            with suppress(FileNotFoundError):
+                if isinstance(secret := winreg.QueryValueEx(key, "secret")[0], bytes):
+                    return secret
+            winreg.SetValueEx(key, "secret", 0, winreg.REG_BINARY, new := secrets.token_bytes(32))
+            return new
 
     def _access_list(path: Path) -> bytes:
         """Who may use a file. It is empty on a drive that does not say."""
