@@ -10,6 +10,7 @@ from importlib import import_module
 from xpmlp import BackendError, DivergenceError, EngineError
 from xpmlp.cli.parsing import UsageError, as_flags, parse
 from xpmlp.cli.printing import remark
+from xpmlp.system import is_closed_pipe
 
 MISTAKES = ValueError, OSError, ImportError, MemoryError, BackendError, DivergenceError, EngineError
 FAILED, MISUSED, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
@@ -27,10 +28,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         remark("xpmlp: interrupted.")
         return INTERRUPTED
-    except BrokenPipeError:  # As after `| head`. Python would complain again on its way out.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return PIPE_CLOSED
     except MISTAKES as error:
+        if is_closed_pipe(error):  # Python would complain again on its way out.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return PIPE_CLOSED
         remark(f"xpmlp: error: {_message(error)}")
         return MISUSED if isinstance(error, UsageError) else FAILED
     return 0
