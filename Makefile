@@ -11,8 +11,13 @@ WHEELS ?= array-api-compat array-api-strict execnet platformdirs pytest-xdist tq
 WORKERS := --numprocesses auto --maxprocesses 8 --dist worksteal
 CUPY_VENV ?= $(VENV)-cupy
 CUPY_TESTS = -m pytest -m gpu --require-gpu -q $(ARGS)
+# The engine, its threads and cache, Ctrl-C and saving. Of the slow tests, only those about the system.
+WINE_TESTS := tests/engines tests/io/test_atomic.py tests/io/test_checkpoints.py \
+	tests/io/test_format_1.py tests/io/test_saving.py tests/test_engine_choice.py \
+	tests/test_interrupts.py tests/test_platforms.py tests/test_pool.py tests/test_process.py \
+	tests/training/test_fit.py -k "not slow or test_platforms or test_process"
 
-.PHONY: demo test test-slow test-cupy test-sm75 test-sm90 lint bench docs peers nvrtc wheels
+.PHONY: demo test test-slow test-wine test-cupy test-sm75 test-sm90 lint bench docs peers nvrtc wheels
 
 demo: $(VENV)/examples.installed
 	$(BIN)/python examples/digits.py
@@ -22,6 +27,9 @@ test: $(VENV)/test.installed
 
 test-slow: $(VENV)/test.installed
 	$(BIN)/python -m pytest $(WORKERS) -m "slow and not gpu" $(ARGS)
+
+test-wine:
+	ci/wine -m pytest $(WORKERS) -q -m "not gpu" $(or $(ARGS),$(WINE_TESTS))
 
 test-cupy: $(CUPY_VENV)/installed
 	if $(CUPY_VENV)/bin/python -m tests.card --has-gpu; then $(CUPY_VENV)/bin/python $(CUPY_TESTS); \
@@ -34,6 +42,7 @@ lint: $(VENV)/lint.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
 	$(BIN)/lint-imports
 
 bench: peers
