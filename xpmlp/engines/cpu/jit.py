@@ -86,6 +86,12 @@ def machine_code(source: str, target: Target) -> bytes:
         return bytes(machine.emit_object(module))
 
 
+def assembly(source: str, target: Target) -> str:
+    """The instructions that LLVM would choose, as text."""
+    with _llvm_alone(), llvm.parse_assembly(source) as module:
+        return str(_machine(target).emit_assembly(module))
+
+
 def _key(source: str, target: Target) -> str:
     facts = source, target.triple, target.cpu, target.features, llvm.llvm_version_info
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:40]

@@ -24,10 +24,7 @@ def has_instructions(target: Target) -> bool:
     f = KernelFunction()
     place = Pointer.at(f.word(), "float32")
     Pointer(place.address, "bfloat16").store(place.load(target.lanes("float32")))
-    import llvmlite.binding as llvm
-
-    with jit._llvm_alone(), llvm.parse_assembly(f.source()) as module:
-        code = jit._machine(target).emit_assembly(module)
+    code = jit.assembly(f.source(), target)
     if target.is_x86:  # Some processors without AVX-512 can round, but not multiply.
         return "vcvtneps2bf16" in code and target.vector_bytes == 64
     return "bfcvt" in code
