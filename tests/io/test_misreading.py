@@ -68,6 +68,15 @@ def test_western_text_is_read_right(word, n_rows, read):
         ("cp850", "Köln Größe"),
         ("mac-roman", "Köln Größe"),
         ("big5", "台北 高雄"),
+        ("cp1250", "Plzeň Brno"),
+        ("cp1250", "Bacău"),
+        ("cp1250", "Kovačić Međimurje"),
+        ("cp1254", "Muğla Niğde"),
+        ("cp1254", "Aydın Ürgüp Çorum"),  # noqa: RUF001
+        ("cp1257", "Rīga Liepāja"),
+        ("cp1257", "Klaipėda"),
+        ("iso8859-2", "Košice Žilina"),
+        ("cp1255", "חיפה"),
     ],
 )
 def test_another_code_page_is_right_or_must_be_named(encoding, words, read):
@@ -78,6 +87,44 @@ def test_another_code_page_is_right_or_must_be_named(encoding, words, read):
         found = str(error)
     assert found == words.split() or "Pass encoding=NAME" in found
     assert read(content, encoding=encoding).cell.tolist() == words.split()
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "Genève Nîmes Besançon rivière château août naïve Noël enquête Suède île",
+        "Köln Düsseldorf Gießen Fläche ÖSTERREICH",
+        "Cádiz Páez León Ñuñoa año ¿Cuál? 1ª",
+        "São Guimarães população Camões Covilhã português Goiânia Ciência",
+        "città Nicolò più caffè lunedì Cantù può",
+        "Tromsø København Næstved Århus Malmö Jyväskylä Bjørn ingeniør Færøerne Ísafjörður",
+        "20°C 5µg m³ “new” Paris–Lyon 3×4 ±2 ½ €€ Acme™",  # noqa: RUF001
+    ],
+)
+def test_each_western_word_is_enough_alone(words, read):
+    for cells in words.split(), *([word] for word in words.split()):
+        assert read(column(cells).encode("cp1252")).cell.tolist() == cells
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words", "shown"),
+    [
+        ("cp1250", ["Plzeň", "Brno"], "'Plzeò' in cp1252 or 'Plzeň' in cp1250"),
+        ("cp1254", ["Muğla", "Niğde"], "'Muðla' in cp1252 or 'Muğla' in cp1254"),
+        ("cp1250", ["Kolín", *["Brno"] * 12_000, "Plzeň"], "'Plzeò' in cp1252 or 'Plzeň' in"),
+    ],
+)
+def test_a_doubt_of_the_code_page_shows_the_readings(encoding, words, shown, read):
+    with pytest.raises(ValueError, match=f"{shown}.*encoding="):
+        read(column(words).encode(encoding))
+
+
+def test_the_usual_code_page_settles_a_doubt_but_overrides_no_plain_text(tmp_path):
+    (path := tmp_path / "t").write_text(column(["Plzeň"]), "cp1250")
+    assert Table(path, Form(), Form(encoding="cp1250")).form.encoding == "cp1250"
+    path.write_text(column(["Genève", "Nîmes"]), "cp1252")
+    with pytest.raises(ValueError, match="'Genčve' in cp1250 or 'Genève' in cp1252"):
+        Table(path, Form(), Form(encoding="cp1250"))
 
 
 @pytest.mark.parametrize("delimiter", [",", "\t"])

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from xpmlp.io.tables import delimited, layout, sheets, source
+from xpmlp.io.tables.encoding import encoding_of
 from xpmlp.io.tables.form import DELIMITERS, Form, tidy
 
 LONE_CR = re.compile(rb"\r[^\n]")
@@ -31,7 +32,8 @@ class Delimited:
         else:
             form.sheet = None
         self._content = content
-        form.encoding = form.encoding or source.encoding_of(content, usual.encoding)
+        with content() as file:
+            form.encoding = form.encoding or encoding_of(file, usual.encoding)
         encoding = "utf-8-sig" if form.encoding == "utf-8" else form.encoding
         with io.TextIOWrapper(content(), encoding) as text:
             form.delimiter = form.delimiter or layout.delimiter_of(text, form.skip_rows or 0)
