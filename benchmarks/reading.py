@@ -1,4 +1,4 @@
-"""What the readers add to the libraries under them, on CSV files of four shapes and on JPEGs.
+"""What the readers add to the libraries under them, on CSV files of five shapes and on JPEGs.
 
 python -m benchmarks.reading [ROUNDS]
 """
@@ -29,6 +29,7 @@ def report(rounds: int, rows: int = ROWS, pictures: int = PICTURES) -> None:
         f"{COLUMNS:,} columns of numbers": lambda: pd.DataFrame(rng.normal(size=wide).round(4)),
         f"{COLUMNS:,} columns of text": lambda: pd.DataFrame(rng.choice(["AA", "AG", "GG"], wide)),
         f"{rows:,} rows of unique text": lambda: _customers(rows, rng),
+        f"{rows:,} rows, mostly NA": lambda: _survey(rows, rng),
     }
     with TemporaryDirectory() as scratch:
         table, folder = Path(scratch, "table.csv"), Path(scratch, "photos")
@@ -108,6 +109,12 @@ def _customers(rows: int, rng: np.random.Generator) -> pd.DataFrame:
         for (name, spelling), numbers in zip(spellings.items(), draws, strict=True)
     }
     return pd.DataFrame(columns | {"spent": rng.exponential(50, rows).round(2)})
+
+
+def _survey(rows: int, rng: np.random.Generator) -> pd.DataFrame:
+    """Nine answers in ten are missing, as R writes that."""
+    answers = pd.DataFrame(rng.normal(size=(rows, 8)).round(4), dtype=object)
+    return answers.mask(rng.random(answers.shape) < 0.9, "NA").reset_index()
 
 
 def _write_photos(folder: Path, n: int) -> None:

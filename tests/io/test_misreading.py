@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import xpmlp
 from xpmlp.io.cells import read_cells
 from xpmlp.io.labels import merged
-from xpmlp.io.tables import Form, Table, Wanted, delimited, table
+from xpmlp.io.tables import Form, Table, Wanted, delimited, strings, table
 
 ROWS = "".join(f"{i},ok\n" for i in range(12_000))
 
@@ -165,6 +165,36 @@ def test_cells_are_the_same_wherever_the_blocks_end(read, words, block_bytes, en
         patch.setattr(delimited, "BLOCK_BYTES", block_bytes)
         patch.setattr(delimited, "BLOCK_BYTES_A_COLUMN", 0)
         assert read(text.getvalue().replace("@\n", ending)).word.tolist() == words
+
+
+@pytest.mark.parametrize("block_bytes", range(1, 30, 4))
+def test_an_inch_mark_does_not_cut_a_later_cell_in_two(block_bytes, read, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES_A_COLUMN", 0)
+    frame = read('id,note\n1,5" nail\n2,"Flat 2\nHigh St, Ayr"\n3,ok\n')
+    assert frame.note.tolist() == ['5" nail', "Flat 2\nHigh St, Ayr", "ok"]
+
+
+@settings(max_examples=25)
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from(["a", " b ", "NA", "", "TRUE", "3.0", "Zoe\u0308"]),
+            st.sampled_from(["1.5", "-2", " 3", "NA", "?", "", "-", "$4"]),
+            st.sampled_from(["2024-01-13", "NA", ""]),
+        ),
+        max_size=20,
+    )
+)
+def test_a_table_in_many_chunks_reads_as_one_in_one(read, rows):
+    text = "word,n,day\nx,0.5,2024-02-01\n" + "".join(",".join(row) + "\n" for row in rows)
+    whole = read(text, header=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(delimited, "BLOCK_BYTES", 50)
+        patch.setattr(delimited, "BLOCK_BYTES_A_COLUMN", 0)
+        patch.setattr(strings, "SHORTEST_CHUNK", 0)
+        patch.setattr(strings, "LONGEST_PIECE", 2)
+        pd.testing.assert_frame_equal(read(text, header=True), whole)
 
 
 @pytest.mark.parametrize(

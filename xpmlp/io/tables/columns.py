@@ -20,7 +20,16 @@ from xpmlp.io import spelling
 from xpmlp.io.cells import FEWEST_AMOUNTS, Style, Unclear, read_cells
 from xpmlp.io.spelling import AMOUNT, CODE, DATE, GAP
 from xpmlp.io.tables.numbers import any_numbers, bare_numbers
-from xpmlp.io.tables.strings import Arrow, joined, matches, tidied, without_point
+from xpmlp.io.tables.strings import (
+    Arrow,
+    cells_at,
+    distinct_cells,
+    joined,
+    matches,
+    tidied,
+    to_numpy,
+    without_point,
+)
 from xpmlp.machine import default_threads
 from xpmlp.pool import ThreadPool
 
@@ -88,11 +97,10 @@ def _looks(cells: Arrow, n_columns: int, blanks: list[str]) -> list[str | None]:
     n_rows = len(cells) // n_columns
     rows = np.linspace(0, n_rows - 1, min(n_rows, SAMPLE_ROWS)).astype(int)
     places = n_rows * np.arange(n_columns)[:, None] + rows
-    sample = tidied(cells.take(places.ravel()), blanks).fill_null("").dictionary_encode()
-    left, n = np.ones(len(sample.dictionary), bool), {}
-    codes = sample.indices.to_numpy().reshape(places.shape)
+    sample, codes = distinct_cells(tidied(cells_at(cells, places.ravel()), blanks))
+    left, n, codes = np.ones(len(sample), bool), {}, codes.reshape(places.shape)
     for look, pattern in LOOKS.items():
-        left &= ~(fits := matches(sample.dictionary, pattern, left))
+        left &= ~(fits := matches(sample, pattern, left))
         n[look] = fits[codes].sum(axis=1)
     filled, words = len(rows) - n["gap"], left[codes].sum(axis=1)
     tests = {
@@ -117,8 +125,7 @@ def _read_together(
         for zone in None, "UTC":
             with suppress(pa.ArrowInvalid):
                 cells[:SAMPLE_ROWS].cast(iso := pa.timestamp("us", zone))  # Failing is slow.
-                dates = cells.cast(iso).to_numpy(zero_copy_only=False, writable=True)
-                return list(dates.reshape(shape))
+                return list(to_numpy(cells.cast(iso)).reshape(shape))
     if kind not in ("bare", "number"):
         return [None] * n_columns
     read = bare_numbers if kind == "bare" else any_numbers
@@ -144,8 +151,7 @@ def _for_pandas(text: Arrow) -> Any:
 
 def _read_alone(column: Arrow, want: Wanted, blanks: Sequence[str], rows: Array) -> Any:
     text = tidied(joined([column]), blanks)
-    encoded = text.fill_null("").dictionary_encode()
-    distinct, places = encoded.dictionary, encoded.indices.to_numpy()
+    distinct, places = distinct_cells(text)
     cells = distinct.to_pylist()
     filled = np.array([not spelling.is_gap(cell) for cell in cells], bool)
     try:

@@ -17,7 +17,7 @@ from xpmlp.io.tables.summaries import is_note
 
 BLOCK_BYTES, BLOCK_BYTES_A_COLUMN = 2**22, 2**12
 MOST_LINES_IN_A_CELL = 1000
-QUOTE, NEWLINE, RETURN = b'"\n\r'
+QUOTE, NEWLINE, RETURN, SPACE = b'"\n\r '
 
 
 def rows_of(lines: Iterable[str], delimiter: str, line: int) -> Iterator[tuple[range, list[str]]]:
@@ -49,12 +49,11 @@ def blocks_of(file: IO[Any], delimiter: str, width: int, line: int) -> Iterator[
     rest = map(_utf8, iter(lambda: file.readline() or None, None))
     while start := file.read(max(BLOCK_BYTES, BLOCK_BYTES_A_COLUMN * width)):
         block = _utf8(start + file.readline())
-        if len(quotes := _places(block, QUOTE)) % 2:
+        if _count(block, QUOTE) % 2:
             block += b"".join(_until_closed(rest))
-            quotes = _places(block, QUOTE)
         block += b"\n" * (not block.endswith(b"\n"))
-        end = line + int(np.count_nonzero(np.frombuffer(block, np.uint8) == NEWLINE))
-        if (table := _by_arrow(block, quotes, delimiter, width, end - line)) is None:
+        end = line + _count(block, NEWLINE)
+        if (table := _by_arrow(block, delimiter, width, end - line)) is None:
             lines = (
                 text.decode().removeprefix("\ufeff") for text in chain(io.BytesIO(block), rest)
             )
@@ -93,23 +92,27 @@ def _until_closed(lines: Iterator[bytes]) -> Iterator[bytes]:
             return
 
 
-def _places(block: bytes, byte: int) -> Array:
-    return np.flatnonzero(byte in block and np.frombuffer(block, np.uint8) == byte)
+def _count(block: bytes, byte: int) -> int:
+    return int(np.count_nonzero(byte in block and np.frombuffer(block, np.uint8) == byte))
 
 
-def _by_arrow(block: bytes, quotes: Array, delimiter: str, width: int, n_lines: int) -> Any:
+def _by_arrow(block: bytes, delimiter: str, width: int, n_lines: int) -> Any:
     """The block's table, or None if a row has another length or quotes or spaces are astray."""
     if delimiter == " " and any(x in block for x in (b"\t", b"  ", b" \n", b" \r", b"\n ")):
         return None
     table = _parsed(block, delimiter, width, max(2**20, BLOCK_BYTES_A_COLUMN * width))
-    if not len(quotes):
+    if QUOTE not in block:
         return table
     data = np.frombuffer(block, np.uint8)
-    beside = data.take(quotes[::2] - 1), data.take(quotes[1::2] + 1, mode="clip")
-    edges = ((x == ord(delimiter)) | (x == QUOTE) | (x == NEWLINE) | (x == RETURN) for x in beside)
-    if len(quotes) % 2 or not all(edge.all() for edge in edges):
+    is_quote = data == QUOTE
+    a_row_a_line = table and len(table) == n_lines and "\n" not in str(table[-1][-1].as_py())
+    if a_row_a_line and not (is_quote[1:] & (data[:-1] == SPACE)).any():
+        return table
+    quotes = np.flatnonzero(is_quote)
+    beside = np.append(data[quotes[::2] - 1], data[quotes[1::2] + 1])
+    if len(quotes) % 2 or not np.isin(beside, [ord(delimiter), QUOTE, NEWLINE, RETURN]).all():
         return None
-    if table is not None and len(table) == n_lines:
+    if a_row_a_line:
         return table
     # A cell may have several lines, so the block cannot be shared among threads.
     hides_rows = _hides_rows(block, quotes, delimiter, width)
@@ -118,8 +121,9 @@ def _by_arrow(block: bytes, quotes: Array, delimiter: str, width: int, n_lines: 
 
 def _hides_rows(block: bytes, quotes: Array, delimiter: str, width: int) -> bool:
     """Whether a cell in quotes joins lines that are rows themselves."""
-    ends = _places(block, NEWLINE)
-    whole = np.diff(np.searchsorted(_places(block, ord(delimiter)), ends), prepend=0) == width - 1
+    data = np.frombuffer(block, np.uint8)
+    ends, marks = (np.flatnonzero(data == byte) for byte in (NEWLINE, ord(delimiter)))
+    whole = np.diff(np.searchsorted(marks, ends), prepend=0) == width - 1
     lasts = np.flatnonzero(np.searchsorted(quotes, ends) % 2 == 0)
     firsts, starts = np.append(0, lasts[:-1] + 1), np.append(0, ends + 1)
     likely = (firsts < lasts) & np.logical_and.reduceat(whole, firsts)

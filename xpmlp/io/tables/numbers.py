@@ -11,18 +11,30 @@ import pyarrow.compute as pc
 from xpmlp.arrays import Array
 from xpmlp.io.cells import Unclear, read_cells
 from xpmlp.io.spelling import CODE, GAP, number_readings
-from xpmlp.io.tables.strings import Arrow, byte_at, holds, is_short, matches, tidied
+from xpmlp.io.tables.strings import (
+    Arrow,
+    bytes_at,
+    distinct_cells,
+    holds,
+    is_short,
+    matches,
+    tidied,
+    to_numpy,
+)
 
 
 def bare_numbers(cells: Arrow, mark: str | None, blanks: Sequence[str]) -> tuple[Array, Array]:
     """Cells as numbers, quickly, where none has a unit or a mark between thousands."""
     if mark == "." or not holds(cells, b".", *[b","] * (mark is None)):
-        first = byte_at(cells, 0)  # Unless a number stands for none, few columns need tidying.
-        if re.search("[0-9]", "".join(blanks)) or ((first < ord("+")) | (first > ord("9"))).any():
-            first = byte_at(cells := tidied(cells, blanks), 0)
+        (first,) = bytes_at(cells, 0)
+        odd = (first < ord("+")) | (first > ord("9"))
+        if odd.any() and (blank := cells[odd.argmax()].as_py() or "") in blanks:
+            return _without(blank, cells, mark, blanks)
+        if odd.any() or re.search("[0-9]", "".join(blanks)):  # A number may stand for none.
+            (first,) = bytes_at(cells := tidied(cells, blanks), 0)
         with suppress(pa.ArrowInvalid):
             values = _floats(cells, mark)
-            padded = (first == ord("0")) & (byte_at(cells, 1) >= ord("0"))
+            padded = (first == ord("0")) & (bytes_at(cells, 1)[0] >= ord("0"))
             padded &= padded.any() and ~is_short(cells, 1)
             return values, matches(cells, CODE, padded | (values >= 1e15) | (values <= -1e15))
     return any_numbers(cells, mark, blanks)
@@ -30,8 +42,7 @@ def bare_numbers(cells: Arrow, mark: str | None, blanks: Sequence[str]) -> tuple
 
 def any_numbers(cells: Arrow, mark: str | None, blanks: Sequence[str]) -> tuple[Array, Array]:
     """The values, and which cells are codes, bounds, or no numbers with this decimal mark."""
-    encoded = tidied(cells, blanks).fill_null("").dictionary_encode()
-    distinct, places = encoded.dictionary, encoded.indices.to_numpy()
+    distinct, places = distinct_cells(tidied(cells, blanks))
     values = np.full(len(distinct), np.nan)
     if mark:
         model = _read_alike(distinct, mark, values)
@@ -40,6 +51,17 @@ def any_numbers(cells: Arrow, mark: str | None, blanks: Sequence[str]) -> tuple[
             values[rest] = read_cells(others, "number", {}, {"decimal": mark})[0][1:]
     strays = np.isnan(values) & ~matches(distinct, GAP, np.isnan(values))
     return values[places], (strays | matches(distinct, f"{CODE}|[<>≤≥].*"))[places]
+
+
+def _without(
+    blank: str, cells: Arrow, mark: str | None, blanks: Sequence[str]
+) -> tuple[Array, Array]:
+    """`bare_numbers`, once one spelling of a missing value is out of the way."""
+    others = pc.not_equal(cells, pa.scalar(blank, cells.type)).fill_null(False)
+    values, unread = np.full(len(cells), np.nan), np.zeros(len(cells), bool)
+    places = np.flatnonzero(to_numpy(others))
+    values[places], unread[places] = bare_numbers(cells.filter(others), mark, blanks)
+    return values, unread
 
 
 def _read_alike(cells: Arrow, mark: str, values: Array) -> str:
@@ -58,4 +80,4 @@ def _read_alike(cells: Arrow, mark: str, values: Array) -> str:
 
 def _floats(cells: Arrow, mark: str | None) -> Array:
     points = pc.replace_substring(cells, ",", ".") if mark == "," else cells
-    return points.cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
+    return to_numpy(points.cast(pa.float64()))

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from xpmlp.arrays import Array
 from xpmlp.io.spelling import kind_of_cell
-from xpmlp.io.tables.strings import Arrow, byte_at, is_short, joined, matches, trimmed
+from xpmlp.io.tables.strings import Arrow, bytes_at, cells_at, is_short, joined, matches, trimmed
 
 Labels: TypeAlias = dict[int, str]
 """The text that marks a row, by the row's number."""
@@ -129,14 +129,14 @@ def _are_sums(row: Array, sums: tuple[Array, ...]) -> bool:
 
 def _may_say_total(cells: Arrow) -> Array:
     """Whether each cell has the third letter of "total" or "sub", or an "l" near its end."""
-    third, *lasts = (byte_at(cells, place) | 32 for place in (2, -1, -2))
+    third, *lasts = bytes_at(cells, 2, -1, -2) | 32
     return (
         (third == ord("t")) | (third == ord("b")) | (lasts[0] == ord("l")) | (lasts[1] == ord("l"))
     )
 
 
 def _labels(cells: Arrow, rows: Array) -> Labels:
-    pairs = zip(rows.tolist(), trimmed(cells.take(rows)).to_pylist(), strict=True)
+    pairs = zip(rows.tolist(), trimmed(cells_at(cells, rows)).to_pylist(), strict=True)
     return {row: cell for row, cell in pairs if cell}
 
 

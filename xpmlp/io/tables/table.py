@@ -141,8 +141,7 @@ class Table:
         with self._faults():
             if not (raw := list(self._rows.blocks())):
                 raise ValueError("it has no rows")
-            raw = pa.concat_tables(raw).combine_chunks()  # This lets go of the blocks.
-            if not len(frame := self._frame(raw, 0, wanted, summaries.Sums())):
+            if not len(frame := self._frame(pa.concat_tables(raw), 0, wanted, summaries.Sums())):
                 raise ValueError("it has no rows")
         if not summaries.ends_in_sums(frame):
             return frame
