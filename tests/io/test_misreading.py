@@ -187,7 +187,7 @@ def test_an_inch_mark_does_not_cut_a_later_cell_in_two(block_bytes, read, monkey
     )
 )
 def test_a_table_in_many_chunks_reads_as_one_in_one(read, rows):
-    text = "word,n,day\nx,0.5,2024-02-01\n" + "".join(",".join(row) + "\n" for row in rows)
+    text = "word,n,day\n" + "x,0.5,2024-02-01\n" * 2 + "".join(",".join(row) + "\n" for row in rows)
     whole = read(text, header=True)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(delimited, "BLOCK_BYTES", 50)
@@ -208,6 +208,8 @@ def test_a_table_in_many_chunks_reads_as_one_in_one(read, rows):
         ),
         (["2024-01", "2023-12"], {}, ["2024-01-01", "2023-12-01"]),
         (["Jan 2024", "03-Feb-24", "02/2024"], {}, ["2024-01-01", "2024-02-03", "2024-02-01"]),
+        (["2024-Jan-13", "15FEB2024"], {}, ["2024-01-13", "2024-02-15"]),
+        (["Friday, Jan. 5th, 2024", "13. 2. 2024"], {}, ["2024-01-05", "2024-02-13"]),
         (["1/31/24", "2/1/99"], {}, ["2024-01-31", "1999-02-01"]),
         (["99-01-13", "01-02-03"], {}, ["1999-01-13", "2001-02-03"]),
         (["13/01/24", "31/01/24"], {}, ["2024-01-13", "2024-01-31"]),
@@ -285,6 +287,11 @@ def test_dates_are_right_or_refused(read, days, spelling):
         (["R$ 1.200,50", "-R$ 3,00"], [1200.5, -3]),
         (["USD 100.00", "5.5 USD"], [100, 5.5]),
         (["₹1,23,456.50"], [123456.5]),
+        (["12,-", "1.200,-- €", "13,50", "7,5-"], [12, 1200, 13.5, -7.5]),
+        (["Rp 10.000", "Rp 1.500.000"], [10_000, 1_500_000]),
+        (["\uff11\uff12", "1\u2009200"], [12, 1200]),
+        (["5", "10³", "7"], ["5", "10³", "7"]),
+        (["1234567890123456789.0", "7.0"], ["1234567890123456789", "7"]),
         (["CSE 101", "MAT 200"], ["CSE 101", "MAT 200"]),
         (["<5", "5", ">5"], ["<5", "5", ">5"]),
     ],
@@ -339,6 +346,7 @@ def test_a_number_may_stand_for_a_missing_one(read):
         ),
         ("country,2024-01,2024-02\nPeru,1,2\nChad,3,4\n", ["country", "2024-01", "2024-02"]),
         ('"a","b"\n"1",2.5,"x"\n"2",3.5,"y"\n', ["column 0", "a", "b"]),
+        ('"a"\n"1",5\n"2",7\n', ["column 0", "a"]),
         ("mpg\tcyl\nFiat 128\t32\t4\nValiant\t18\t6\n", ["column 0", "mpg", "cyl"]),
         ("Ayr,2019,2020\nOban,2018,2021\n", ["column 0", "column 1", "column 2"]),
         ("Homes, by town\ntown,a,b\nAyr,1,2\nOban,3,4\n", ["town", "a", "b"]),
@@ -354,12 +362,43 @@ def test_headers_of_numbers_and_without_a_first_cell(text, names, read):
     [
         ("country,2019\nPeru,1\nChad,3\n", "header=True"),
         ("id,1,2,3\na,5,2,7\nb,1,1,1\n", "header=True"),
+        ("0,1,2\n5,6,7\n8,9,3\n", "header=True"),
+        ("0,1\na,b\nc,d\n", "header=True"),
+        ("sample,400.5,410.5\na,0.1,0.2\nb,0.1,0.3\n", "header=True"),
+        ("a  b\tc\n1  2\t3\n4  5\t6\n", 'delimiter="space"'),
         ("id,price\n1,5,50\n2,7,25\n", "line 1 has 2 cells, where the rows have 3"),
     ],
 )
 def test_a_header_in_doubt_is_refused(text, cause, read):
     with pytest.raises(ValueError, match=cause):
         read(text)
+
+
+@pytest.mark.parametrize("n_rows", [1, 3, 40])
+@pytest.mark.parametrize(
+    "units", [",kg,°C,[m/s]", "Unit,%,mg/L,EUR", "-,(tonnes),,", "[text],hPa,knots,m²"]
+)
+def test_a_row_of_units_is_left_out_aloud(units, n_rows, read):
+    rows = [["Ayr", i + 0.5, i % 2, 7] for i in range(n_rows)]
+    top = [["site", "a", "b", "c"], units.split(",")]
+    for content in "".join(",".join(map(str, row)) + "\n" for row in top + rows), sheet(top + rows):
+        with pytest.warns(UserWarning, match="Line 2 holds units"):
+            frame = read(content)
+        assert [list(frame), *frame.to_numpy().tolist()] == [top[0], *rows]
+
+
+@pytest.mark.parametrize("row", ["ann,absent,absent", "text,float,int", "ann,m,5", ",Q1,Q2"])
+def test_other_words_above_numbers_are_refused_and_never_dropped(row, read):
+    text = f"name,a,b\n{row}\nbo,1,2\ncy,2,3\n"
+    with pytest.raises(ValueError, match=r"row 1 of column 'a'.*header.*text=COLUMN"):
+        read(text, header=True)
+    assert len(read(text, header=True, text=["a", "b"])) == 3
+
+
+def test_a_header_that_comes_again_is_left_out_aloud(read):
+    with pytest.warns(UserWarning, match="'town, n'.*left out"):
+        frame = read("town,n\nAyr,1\n" * 3)
+    assert frame.to_dict("list") == {"town": ["Ayr"] * 3, "n": [1] * 3}
 
 
 def test_columns_may_be_lined_up_with_spaces_and_tabs(read):
@@ -388,6 +427,13 @@ def test_a_total_above_its_rows_is_left_out_too(n_groups, read):
     with pytest.warns(UserWarning, match="left out"):
         frame = read("sex,people\n" + "Total,30\nMen,14\nWomen,16\n" * n_groups)
     assert frame.people.tolist() == [14, 16] * n_groups
+
+
+@pytest.mark.parametrize("label", ["Sum", "Summe", "Nord Ergebnis", "Totale", "Итого"])
+def test_subtotals_in_other_words_are_left_out_far_above_the_end(label, read):
+    with pytest.warns(UserWarning, match="left out"):
+        frame = read("shop,sales\n" + f"a,1.5\nb,2\n{label},3.5\n" * 20)
+    assert frame.sales.tolist() == [1.5, 2] * 20
 
 
 def test_a_firm_called_total_is_a_row(read):

@@ -305,7 +305,7 @@ def test_average_with_no_total_beside_it_is_a_value(file):
     assert len(xpmlp.read_table(file("rating,n\ngood,1\npoor,2\naverage,5\n"))) == 3
 
 
-@pytest.mark.parametrize("label", ["", "Summe"])
+@pytest.mark.parametrize("label", ["", "Alles"])
 def test_a_last_row_of_sums_is_left_out_whatever_it_is_called(label, file):
     rows = "a,b,c\n" + "x,1,0.5\n" * 10
     with pytest.warns(UserWarning, match="holds sums"):

@@ -7,7 +7,6 @@ Patterns kept as text suit both Python's `re` and Arrow's RE2.
 
 import math
 import re
-import unicodedata
 from contextlib import suppress
 from datetime import UTC, date, datetime
 from functools import lru_cache
@@ -19,25 +18,33 @@ Readings: TypeAlias = tuple[str, dict[str, float]]
 SPACES = " \t\r\n\0\xa0\u200b\u202f\u3000"
 BLANKS = "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>"
 """Missing values, as programs write them."""
-CODE = r"0[0-9]+|[-+]?[0-9]{16,}"
+CODE = r"0[0-9]+|[-+]?[0-9]{16,}(?:\.0)?"
 """Digits that a number would not keep."""
 GAP = r"(?i:[-–—.?]*|n\.?/?a\.?|<na>|na[nt]|none|null|missing|unknown|#[a-z/0]+[!?]?)"
 """A missing number or date, as people type one and formulas fail. Elsewhere it is a category."""
 CURRENCY = (
     r"(?:US|AU|CA|NZ|HK|MX|NT|[ACRS])?\$|[€£¥₹₩₽₺₪₫₱฿]|kr\.?|zł|Kč|Rs\.?|USD|EUR|GBP|JPY|CNY|CHF"
     r"|CAD|AUD|NZD|HKD|SGD|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|HUF|RUB|ZAR|KRW|AED|SAR|ILS|THB|IDR"
+    r"|TRY|RON|UAH|MYR|TWD|VND|PKR|NGN|EGP|CLP|ARS|Rp|Ft|lei"
 )
 AMOUNT = (
     rf"([<>≤≥]=?)?\s*([-−+(]?)({CURRENCY})?\s*([-−+(]?)"
-    r"([.,]?[0-9](?:[0-9.,'’ \xa0\u202f]*[0-9.,])?(?:[eE][-+]?[0-9]+)?|(?i:inf|infinity)|[-–—])"
+    r"([.,]?[0-9](?:[0-9.,'’ \xa0\u202f]*[0-9])?(?:[.,][-–—]{0,2})?(?:[eE][-+]?[0-9]+)?"
+    r"|(?i:inf|infinity)|[-–—])"
     rf"(\)?)[ \xa0\u202f]*({CURRENCY}|%)?([-)]?)"
 ).replace(r"\u202f", "\u202f")
-"""A bound, signs and units around digits, or around the dash that accountants write for 0."""
-MONTH = r"(?i:(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6})"
+"""A bound, signs and units around digits, or around the dash that accountants write for 0.
+
+A dash after the mark, as in 12,-, stands for no cents.
+"""
+MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+MONTH = rf"(?i:(?:{MONTHS})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?)\.?"
+YEAR, NTH = "(?:19|20)[0-9]{2}", "[0-9]{1,2}(?:st|nd|rd|th)?"
 DATE = (
-    r"(?:([0-9]{1,4})([-/.])([0-9]{1,2})[-/.]([0-9]{1,4})"
-    r"|((?:19|20)[0-9]{2}[-/][01][0-9]|[01]?[0-9]/(?:19|20)[0-9]{2}"
-    rf"|(?:[0-9]{{1,2}}[- /])?{MONTH}[- /][0-9]{{2,4}}|{MONTH}\.? [0-9]{{1,2}},? [0-9]{{4}}))"
+    r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?"
+    r"(?:([0-9]{1,4})([-/.]) ?([0-9]{1,2})[-/.] ?([0-9]{1,4})"
+    rf"|({YEAR}[-/][01][0-9]|[01]?[0-9]/{YEAR}|{YEAR}[- ]{MONTH}(?:[- ][0-9]{{1,2}})?"
+    rf"|{NTH}[- /]?{MONTH}[- /]?(?:[0-9]{{2}}){{1,2}}|{MONTH}(?: {NTH},?)?[- /][0-9]{{4}}))"
     r"(?:(?:T|,? +)([0-9]{1,2}:[0-9]{2}.*))?"
 )
 DAY = 86_400
@@ -50,9 +57,12 @@ _NUMBERS = {
     for point, group in (".,", ",.")
 }
 _DIGITS = {p: str.maketrans(p, ".", f"{group} '’") for p, group in (".,", ",.")}
+_PLAIN = {0xFEE0 + i: i for i in range(33, 127)} | str.maketrans(
+    "￥￡￦\xa0\u2009\u202f\u3000", "¥£₩    "
+)
+"""Wide characters and thin spaces. Unicode's own normal form would make 103 of 10³."""
 _SIGNS = {"": 1, "+": 1, "-": -1, "−": -1, "()": -1}
 _BOUNDS = {"<": -1e-9, ">": 1e-9}
-_NAMED = "%Y %m", "%m %Y", "%b %Y", "%B %Y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"
 _CLOCK = re.compile(r"([0-9]{1,2}):([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]+)?))?(?i:\s?([ap])m)?")
 _ZONE = re.compile(r"(.*?) ?(?:UTC|GMT|Z)?(?:([-+])([0-9]{1,2}):?([0-9]{2})?)?")
 _amount, _date = re.compile(AMOUNT).fullmatch, re.compile(DATE).fullmatch
@@ -79,14 +89,14 @@ def number_readings(cell: str) -> Readings:
     """
     if _fraction(cell):
         return "decimal", {".": float(cell)}
-    if not (match := _amount(cell if cell.isascii() else unicodedata.normalize("NFKC", cell))):
+    if not (match := _amount(cell if cell.isascii() else cell.translate(_PLAIN))):
         return "decimal", {}
     bound, before, prefix, opening, digits, closing, suffix, after = match.groups()
     if not (sign := _SIGNS.get(before + opening + closing + after)):
         return "decimal", {}
     if digits in "-–—":
         return "decimal", dict.fromkeys(".,", 0.0) if prefix or suffix else {}
-    readings = {}
+    readings, digits = {}, digits.rstrip("-–—")
     for mark, fits in _NUMBERS.items():
         if fits(digits):
             with suppress(ValueError):
@@ -146,17 +156,15 @@ def _numeric_day(a: str, separator: str, b: str, c: str) -> tuple[str, dict[str,
 
 @lru_cache(2**16)
 def _named_day(text: str) -> dict[str, float]:
-    words = re.split("[-/., ]+", text.replace("Sept ", "Sep "))
-    short_year = len(words) == 3 and len(words[2]) == 2
-    for pattern in ("%d %b %y", "%d %B %y") if short_year else _NAMED:
-        with suppress(ValueError):
-            found = datetime.strptime(" ".join(words), pattern)
-            day = _day(words[2] if short_year else f"{found.year:04}", found.month, found.day)
-            return {} if day is None else {"year": day}
-    return {}
+    """A date with a month's name, or a month alone, whose first day it gives."""
+    numbers = re.findall("[0-9]+", text)
+    year = numbers.pop(0 if len(numbers[0]) == 4 else -1)
+    name = re.search(MONTHS, text.lower())
+    month = MONTHS.split("|").index(name[0]) + 1 if name else numbers.pop()
+    return {} if (day := _day(year, month, *numbers)) is None else {"year": day}
 
 
-def _day(year: str, month: str | int, day: str | int) -> float | None:
+def _day(year: str, month: str | int, day: str | int = 1) -> float | None:
     """Days since 1970. Excel and POSIX disagree on the century of 30 to 68, so those give NaN."""
     full = int(year) + (0 if len(year) == 4 else 2000 if int(year) < 69 else 1900)
     try:

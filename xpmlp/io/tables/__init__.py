@@ -1,8 +1,8 @@
 """Tables, as people save them.
 
-`source` and `sheets` turn a file into text, `layout` finds the table in it, and `delimited` cuts
-it into cells. `columns` reads their values with `strings` and `numbers`, `summaries` finds totals
-and notes, and `table` joins these steps.
+`source`, `encoding` and `sheets` turn a file into text, `layout` and `headers` find the table in
+it, and `delimited` cuts it into cells. `columns` reads their values with `strings` and `numbers`,
+`summaries` finds totals and notes, and `table` joins these steps.
 Arrow, chardet, CleverCSV and calamine do the parsing.
 """
 

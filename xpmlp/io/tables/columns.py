@@ -39,7 +39,7 @@ LOOKS = {
     "gap": GAP,
     "code": CODE,
     "bare": r"[-+]?[0-9]+(?:[.,][0-9]+)?(?:[eE][-+]?[0-9]+)?",
-    "number": AMOUNT,
+    "number": f"{AMOUNT}|[-0-9.,\u2009\uff04-\uff19\uffe5]+",  # Or with thin spaces, or wide.
     "date": DATE,
     "unit": UNIT,
 }
@@ -160,7 +160,12 @@ def _read_alone(column: Arrow, want: Wanted, blanks: Sequence[str], rows: Array)
             return _for_pandas(without_point(text))
         values, style = read_cells(cells, kind, want.usual, want.style)
         if (strays := np.isnan(values) & filled).any():
-            cure = "Correct it, or pass missing=VALUE if it stands for none"
+            cure = (
+                "Delete its row if that belongs to the header. Or else correct"
+                if strays[0]
+                else "Correct"
+            )
+            cure += " it, or pass missing=VALUE if it stands for none"
             cure += ", or text=COLUMN if the column holds categories" * (want.kind is None)
             raise Unclear(cells[strays.argmax()], f"which is not a {kind}", cure)
     except Unclear as fault:
@@ -188,7 +193,11 @@ def _kind(cells: list[str], filled: Array, counts: Array) -> str:
     for kind in "number", "date":
         good = kinds == kind
         exact = (good & ~bounds).sum()
-        if exact == filled.sum() or (exact >= FEWEST_AMOUNTS and mostly(good)):
+        # A lone word on top may be a unit, or a second header.
+        lone = (
+            counts[0] == 1 and counts[good].sum() > 1 and exact == filled[1:].sum() and not good[0]
+        )
+        if exact == filled.sum() or lone or (exact >= FEWEST_AMOUNTS and mostly(good)):
             return kind
     first = cells[filled.argmax()]
     if (unit := re.fullmatch(UNIT, first)) and mostly(

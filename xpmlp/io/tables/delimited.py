@@ -4,8 +4,8 @@ import csv
 import io
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, islice
-from typing import IO, Any
+from itertools import chain, islice, pairwise
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -14,14 +14,20 @@ import pyarrow.csv
 from xpmlp.arrays import Array
 from xpmlp.io.spelling import SPACES, kind_of_cell
 from xpmlp.io.tables.summaries import is_note
+from xpmlp.pool import ThreadPool
+
+Block: TypeAlias = tuple[bytes, range]
+"""Whole lines in UTF-8, and their numbers."""
+Rows: TypeAlias = Iterator[tuple[range, list[str]]]
+"""Each row's cells, after the numbers of its lines."""
 
 BLOCK_BYTES, BLOCK_BYTES_A_COLUMN = 2**22, 2**12
 MOST_LINES_IN_A_CELL = 1000
 QUOTE, NEWLINE, RETURN, SPACE = b'"\n\r '
 
 
-def rows_of(lines: Iterable[str], delimiter: str, line: int) -> Iterator[tuple[range, list[str]]]:
-    """Each row's cells, with the numbers of its lines. The first of `lines` is number `line`."""
+def rows_of(lines: Iterable[str], delimiter: str, line: int) -> Rows:
+    """The first of `lines` is number `line`."""
     taken: list[str] = []
 
     def recorded() -> Iterator[str]:
@@ -46,20 +52,16 @@ def rows_of(lines: Iterable[str], delimiter: str, line: int) -> Iterator[tuple[r
 
 def blocks_of(file: IO[Any], delimiter: str, width: int, line: int) -> Iterator[Any]:
     """Arrow tables of text, with null for an empty cell. `file` gives text, or UTF-8."""
-    rest = map(_utf8, iter(lambda: file.readline() or None, None))
-    while start := file.read(max(BLOCK_BYTES, BLOCK_BYTES_A_COLUMN * width)):
-        block = _utf8(start + file.readline())
-        if _count(block, QUOTE) % 2:
-            block += b"".join(_until_closed(rest))
-        block += b"\n" * (not block.endswith(b"\n"))
-        end = line + _count(block, NEWLINE)
-        if (table := _by_arrow(block, delimiter, width, end - line)) is None:
-            lines = (
-                text.decode().removeprefix("\ufeff") for text in chain(io.BytesIO(block), rest)
-            )
-            table, end = _by_csv(rows_of(lines, delimiter, line), width, end)
-        line = end
-        yield table
+    with ThreadPool(2) as pool:  # One block is parsed while the next is read.
+        begun = (
+            (block, pool.submit(_by_arrow, *block, delimiter, width))
+            for block in _cut(file, max(BLOCK_BYTES, BLOCK_BYTES_A_COLUMN * width), line)
+        )
+        blocks = (this for this, _ in pairwise(chain(begun, [None])) if this)
+        for block, parsed in blocks:
+            if (table := parsed.result()) is None:
+                table = _by_csv(_rows_from(block, (x for x, _ in blocks), delimiter), width)
+            yield table
 
 
 def wrong_length(line: int, found: int, expected: int) -> ValueError:
@@ -81,6 +83,17 @@ def _are_rows(lines: list[str], delimiter: str, width: int) -> bool:
     )
 
 
+def _cut(file: IO[Any], size: int, line: int) -> Iterator[Block]:
+    """Blocks that end outside quotes, as far as a count of them can tell."""
+    rest = map(_utf8, iter(lambda: file.readline() or None, None))
+    while start := file.read(size):
+        block = _utf8(start + file.readline())
+        if _count(block, QUOTE) % 2:
+            block += b"".join(_until_closed(rest))
+        block += b"\n" * (not block.endswith(b"\n"))
+        yield block, range(line, line := line + _count(block, NEWLINE))
+
+
 def _utf8(text: str | bytes) -> bytes:
     return text.encode() if isinstance(text, str) else text
 
@@ -96,7 +109,7 @@ def _count(block: bytes, byte: int) -> int:
     return int(np.count_nonzero(byte in block and np.frombuffer(block, np.uint8) == byte))
 
 
-def _by_arrow(block: bytes, delimiter: str, width: int, n_lines: int) -> Any:
+def _by_arrow(block: bytes, lines: range, delimiter: str, width: int) -> Any:
     """The block's table, or None if a row has another length or quotes or spaces are astray."""
     if delimiter == " " and any(x in block for x in (b"\t", b"  ", b" \n", b" \r", b"\n ")):
         return None
@@ -105,7 +118,7 @@ def _by_arrow(block: bytes, delimiter: str, width: int, n_lines: int) -> Any:
         return table
     data = np.frombuffer(block, np.uint8)
     is_quote = data == QUOTE
-    a_row_a_line = table and len(table) == n_lines and "\n" not in str(table[-1][-1].as_py())
+    a_row_a_line = table and len(table) == len(lines) and "\n" not in str(table[-1][-1].as_py())
     if a_row_a_line and not (is_quote[1:] & (data[:-1] == SPACE)).any():
         return table
     quotes = np.flatnonzero(is_quote)
@@ -148,8 +161,22 @@ def _parsed(block: bytes, delimiter: str, width: int, bytes_a_thread: int) -> An
     return None
 
 
-def _by_csv(rows: Iterator[tuple[range, list[str]]], width: int, end: int) -> tuple[Any, int]:
-    """The table of the rows that begin before line `end`, and the number of the next line."""
+def _rows_from(first: Block, later: Iterator[Block], delimiter: str) -> Rows:
+    """The rows of a block, and of `later` ones for as long as a cell runs over a block's end."""
+    ends = []
+
+    def texts() -> Iterator[str]:
+        for block, lines in chain([first], later):
+            ends.append(lines.stop)
+            yield from (text.decode().removeprefix("\ufeff") for text in io.BytesIO(block))
+
+    for lines, cells in rows_of(texts(), delimiter, first[1].start):
+        yield lines, cells
+        if lines.stop == ends[-1]:
+            return
+
+
+def _by_csv(rows: Rows, width: int) -> Any:
     kept, fault = [], None
     for lines, cells in rows:
         if len(cells) == width and not fault:
@@ -161,8 +188,6 @@ def _by_csv(rows: Iterator[tuple[range, list[str]]], width: int, end: int) -> tu
             kept.append([", ".join(filter(None, filled)), *[""] * (width - 1)])
         else:
             raise fault or wrong_length(lines[0], len(cells), width)
-        if lines.stop >= end:
-            break
     columns = list(zip(*kept, strict=True)) or [()] * width
     arrays = [pa.array([cell or None for cell in column], pa.large_string()) for column in columns]
-    return pa.table(arrays, list(map(str, range(width)))), lines.stop
+    return pa.table(arrays, list(map(str, range(width))))

@@ -36,7 +36,9 @@ class Delimited:
             form.encoding = form.encoding or encoding_of(file, usual.encoding)
         encoding = "utf-8-sig" if form.encoding == "utf-8" else form.encoding
         with io.TextIOWrapper(content(), encoding) as text:
-            form.delimiter = form.delimiter or layout.delimiter_of(text, form.skip_rows or 0)
+            form.delimiter = form.delimiter or layout.delimiter_of(
+                text, form.skip_rows or 0, usual.delimiter
+            )
         with io.TextIOWrapper(content(), encoding) as text:
             found = layout.layout_of(text, form, expected, usual.header)
         self.names, self.empty, self._lines_above = found.names, found.empty, found.lines_above

@@ -1,9 +1,9 @@
 """Where the table lies in a text: under which titles, with which header, and how wide."""
 
-from collections import Counter
+import warnings
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from itertools import islice, pairwise, tee, zip_longest
+from itertools import islice, tee, zip_longest
 from statistics import median_high, mode
 from typing import IO
 
@@ -12,35 +12,21 @@ from clevercsv.dialect import SimpleDialect
 
 from xpmlp.io import spelling
 from xpmlp.io.cells import decimal_mark
-from xpmlp.io.spelling import kind_of_cell
 from xpmlp.io.tables.delimited import rows_of, wrong_length
 from xpmlp.io.tables.form import MOST_COLUMNS, Form, key, tidy
+from xpmlp.io.tables.headers import (
+    COLUMNS_COMPARED,
+    ROWS_COMPARED,
+    Row,
+    holds_names,
+    holds_units,
+    is_header,
+    is_value,
+    lacks_row_names,
+)
 
 SAMPLE_CELLS, SAMPLE_ROWS, LEAST_SAMPLE_ROWS, MOST_TITLES = 20_000, 500, 40, 30
 LONGEST_LINE, MOST_SNIFFED = 2**24, 2**16
-ROWS_COMPARED, COLUMNS_COMPARED = 100, 100
-
-
-@dataclass(frozen=True)
-class Row:
-    cells: list[str]
-    """Stripped of spaces."""
-    lines: range
-    """Numbered from 1."""
-    quoted: bool = False
-    """Whether its first cell is in quotes."""
-
-    @property
-    def filled(self) -> int:
-        return len(self.cells) - self.cells.count("")
-
-    @property
-    def extent(self) -> int:
-        """The row's length, without empty cells at the end."""
-        length = len(self.cells)
-        while length and not self.cells[length - 1]:
-            length -= 1
-        return length
 
 
 @dataclass(frozen=True)
@@ -52,10 +38,10 @@ class Layout:
     decimal: str | None
     """The decimal mark that those rows show."""
     lines_above: int
-    """Titles and the header."""
+    """Titles, the header and its units."""
 
 
-def delimiter_of(text: IO[str], skip_rows: int) -> str:
+def delimiter_of(text: IO[str], skip_rows: int, usual: str | None) -> str:
     sample = ""
     for n_lines, line in enumerate(islice(_lines(text), skip_rows, None), 1):
         sample = (sample + line.replace("\0", ""))[:MOST_SNIFFED]
@@ -68,7 +54,15 @@ def delimiter_of(text: IO[str], skip_rows: int) -> str:
     if len(dialects) > 1:
         scores = ConsistencyDetector().compute_consistency_scores(sample, dialects)
         dialects.sort(key=lambda dialect: -(scores[dialect].Q or 0))
-    return str(dialects[0].delimiter) if dialects else ","
+    mark = str(dialects[0].delimiter) if dialects else ","
+    if (mark == "\t" or not dialects) and _are_lined_up(sample.splitlines()[1:] or [""], mark):
+        if usual in (" ", "\t"):
+            return usual
+        raise ValueError(
+            'its columns seem to be lined up with spaces. Pass delimiter="space" if they are, '
+            'and delimiter="tab" if not'
+        )
+    return mark
 
 
 def layout_of(text: IO[str], form: Form, expected: Collection[str], usual: bool | None) -> Layout:
@@ -83,12 +77,16 @@ def layout_of(text: IO[str], form: Form, expected: Collection[str], usual: bool 
     names = set(map(key, expected))
     titles = 0 if form.skip_rows is not None else _count_titles(rows, names)
     for i in (titles - 1, titles)[titles == 0 :] if form.header is not False else ():
-        if _lacks_row_names(rows[i], rows[i + 1 :], form):
+        if lacks_row_names(rows[i], rows[i + 1 :], form):
             titles, rows[i], form.header = i, Row(["", *rows[i].cells], rows[i].lines), True
             break
     top, *body = rows[titles:]
+    n_units = int(len(body) > 1 and holds_units(body[0], body[1:], form))
     if form.header is None:
-        form.header = _is_header(top, body, form, names, usual)
+        form.header = is_header(top, body[n_units:], form, names, usual)
+    last = body.pop(0) if form.header and n_units else top
+    if last is not top:
+        warnings.warn(f"Line {last.lines[0]} holds units, and is left out.", stacklevel=5)
     if not form.header:
         body.insert(0, top)
         if doubtful := [row for row in rows[:titles] if _may_be_a_row(row, top)]:
@@ -105,7 +103,7 @@ def layout_of(text: IO[str], form: Form, expected: Collection[str], usual: bool 
     width = max(least, usual_length, *(row.extent for row in body))
     header = [*map(tidy, top.cells * form.header), *[""] * width][:width]
     columns = [*zip_longest(*(row.cells for row in body), fillvalue=""), *[()] * width][:width]
-    lines_above = top.lines[-1] if form.header else form.skip_rows
+    lines_above = last.lines[-1] if form.header else form.skip_rows
     mark = decimal_mark(cells[:ROWS_COMPARED] for cells in columns[:COLUMNS_COMPARED])
     return Layout(header, [not any(cells) for cells in columns], mark, lines_above)
 
@@ -115,6 +113,14 @@ def check_width(n_columns: int) -> None:
         raise ValueError(
             f"it has {n_columns:,} columns, and the limit is {MOST_COLUMNS:,}. Keep fewer"
         )
+
+
+def _are_lined_up(lines: list[str], mark: str) -> bool:
+    """Whether the first cell of each line is several numbers."""
+    cells = [line.partition(mark)[0].strip() for line in lines]
+    return all(
+        " " in cell and not is_value(cell) and all(map(is_value, cell.split())) for cell in cells
+    )
 
 
 def _lines(text: IO[str]) -> Iterator[str]:
@@ -150,88 +156,15 @@ def _count_titles(rows: list[Row], names: set[str]) -> int:
         for i, row in enumerate(rows[:MOST_TITLES])
         if (2 * row.filled > filled or row.cells == ["", "0"]) and len(row.cells) >= extent
     ]
-    named = [i for i, row in wide if _holds(row, names)]
+    named = [i for i, row in wide if holds_names(row, names)]
     # A header that is shorter than its rows is a fault to report, and no title.
-    short = [0] if names.issuperset(map(key, rows[0].cells)) and _holds(rows[0], names) else []
+    short = [0] if names.issuperset(map(key, rows[0].cells)) and holds_names(rows[0], names) else []
     return next(iter(named or short or [i for i, _ in wide]), 0)
-
-
-def _holds(row: Row, names: set[str]) -> bool:
-    """Names that are numbers could be values too, so they count only if all are there."""
-    found = names and names.intersection(map(key, row.cells))
-    return (len(names) > 2 and found == names) or not all(map(_is_value, found))
-
-
-def _is_value(cell: str) -> bool:
-    return kind_of_cell(cell) in ("number", "date")
-
-
-def _lacks_row_names(top: Row, body: list[Row], form: Form) -> bool:
-    """Whether `top` is a header as R writes one, with no cell above the names of the rows."""
-    n_names = len(top.cells)
-    if not 1 < n_names == top.filled or {len(row.cells) for row in body} != {n_names + 1}:
-        return False
-    if not any(row.cells[-1] for row in body):  # The rows end in a delimiter.
-        return False
-    if any(map(_is_value, top.cells)) or len({row.cells[0] for row in body}) < len(body):
-        return False
-    # Under a title, it is the next row that has words above values.
-    pairs = zip(body[0].cells, body[-1].cells, strict=False)
-    if any(kind_of_cell(first) == "text" and _is_value(last) for first, last in pairs):
-        return False
-    # Decimal commas with no quotes make a row longer too.
-    cut = all(any((a + b).isdigit() for a, b in pairwise(row.cells[1:])) for row in body)
-    if form.delimiter == "," and cut and not any("." in "".join(row.cells) for row in body):
-        return all(row.quoted for row in body)
-    return any(map(_is_value, body[0].cells)) or form.header is True
-
-
-def _is_header(top: Row, body: list[Row], form: Form, names: set[str], usual: bool | None) -> bool:
-    blanks, numbers = set(form.blanks), [cell for cell in top.cells if cell.isdecimal()]
-    steps = {int(b[:9]) - int(a[:9]) for a, b in pairwise(numbers)}
-    if _holds(top, names):
-        return True
-    counts = numbers[:1] in (["0"], ["1"]) and steps == {1} and top.cells[-1] == numbers[-1]
-    telling = len(numbers) > 3 or all("." in cell for row in body[:1] for cell in row.cells)
-    if counts and numbers[0] == "0" and top.cells in (["", *numbers], numbers * telling):
-        return True  # As pandas names columns.
-    if top.cells == ["", "0"] and body and body[0].cells[0] == "0":
-        return True  # As pandas writes a Series.
-    like_data = repeats = years = False
-    half = COLUMNS_COMPARED // 2
-    for i in sorted({*range(len(top.cells))[:half], *range(len(top.cells))[-half:]}):
-        first, cells = top.cells[i], [row.cells[i : i + 1] for row in body[:ROWS_COMPARED]]
-        below = [cell for (cell,) in filter(None, cells) if cell not in blanks]
-        if first in blanks or (kind := kind_of_cell(first)) == "gap":
-            continue
-        kinds = Counter(map(kind_of_cell, below))
-        values = kinds["number"] + kinds["date"] * (kind == "text")
-        if kind != "number" and first not in below and values > 0.8 * len(below):
-            return True  # A word above numbers or dates, or a date above numbers.
-        if _is_year(first) and below and sum(map(_is_year, below)) <= len(below) / 2:
-            years = True
-        elif kind != "text" or first in below:
-            like_data = True
-        repeats |= 2 * len(set(below)) <= len(below) > 0
-    if years and not like_data and len(steps) == 1 and 0 < abs(min(steps)) <= 10:
-        return True
-    labels = (years and not like_data) or (counts and len(top.cells) > len(numbers) > 2)
-    if like_data and not labels:
-        return False
-    if usual is None and body and (labels or not repeats):
-        raise ValueError(
-            f"line {top.lines[0]} could be a header or a row. Pass header=True or header=False"
-        )
-    return usual is not False and not labels
-
-
-def _is_year(cell: str) -> bool:
-    return len(cell) == 4 and cell.isdecimal() and 1900 <= int(cell) <= 2100
 
 
 def _may_be_a_row(row: Row, first: Row) -> bool:
     full_length = len(row.cells) == len(first.cells)
-    return row.filled > 1 or (full_length and (row.extent > 1 or _is_value(row.cells[0])))
+    return row.filled > 1 or (full_length and (row.extent > 1 or is_value(row.cells[0])))
 
 
 def _with_first_rows(first: Row, rows: list[Row], body: list[Row]) -> list[Row]:

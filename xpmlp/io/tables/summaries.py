@@ -1,15 +1,28 @@
-"""Rows that are not data: empty ones, totals, subtotals, and notes under the table."""
+"""Rows that are not data: empty ones, repeated headers, totals, and notes under the table."""
 
 import re
 import warnings
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from xpmlp.arrays import Array
 from xpmlp.io.spelling import kind_of_cell
-from xpmlp.io.tables.strings import Arrow, bytes_at, cells_at, is_short, joined, matches, trimmed
+from xpmlp.io.tables.strings import (
+    Arrow,
+    bytes_at,
+    cells_at,
+    is_short,
+    joined,
+    matches,
+    to_numpy,
+    trimmed,
+)
+from xpmlp.machine import default_threads
+from xpmlp.pool import ThreadPool
 
 Labels: TypeAlias = dict[int, str]
 """The text that marks a row, by the row's number."""
@@ -17,7 +30,12 @@ Labels: TypeAlias = dict[int, str]
 LABEL_COLUMNS, LAST_ROWS, SAMPLE_ROWS = 4, 30, 30
 TOTAL = r"(?i)\s*(?:(?:\S+ ){0,3}(?:sub|grand)?-?totals?:?|(?:sub-?)?totals?:?(?: \S+){1,3})\s*"
 is_subtotal = re.compile(r"(?i)\b(sub|grand)[- ]?total").search
-is_sum = re.compile(r"(?i)sum:?").fullmatch
+SUM = (
+    r"(?i)(?:sum|summ?a|totaa?l[et]?|sous-total|(?:ins)?gesamt|razem|celkem|toplam|итого|合[计計]"
+    r"|(?:\S+ ){0,3}(?:zwischen|gesamt|teil)?(?:summe|ergebnis)):?"
+)
+"""Rarer labels of totals, which are looked for only where the last rows have one."""
+is_sum = re.compile(SUM).fullmatch
 is_average = re.compile(r"(?i)(average|mean|median):?").fullmatch
 is_note = re.compile(r"(?is)((data )?sources?|(foot)?notes?) ?:.*|([*†‡©]+|# ) ?\w.*").fullmatch
 
@@ -36,16 +54,30 @@ def empty_rows(columns: list[Arrow]) -> Array:
     return empty
 
 
+def repeated_headers(columns: list[Arrow], names: list[str]) -> Labels:
+    """The rows that spell out the header again, as in files that were joined end to end."""
+    named = [(column, name) for column, name in zip(columns, names, strict=True) if name]
+    if len(named) < 2 or any(
+        column.type != pa.large_string() for column, _ in named[:LABEL_COLUMNS]
+    ):
+        return {}
+    same = np.full(len(columns[0]), not all(name.isdecimal() for _, name in named))
+    for column, name in named[:LABEL_COLUMNS]:
+        if same.any():
+            same &= to_numpy(pc.equal(column, name).fill_null(False))
+    return dict.fromkeys(np.flatnonzero(same).tolist(), ", ".join(name for _, name in named))
+
+
 def labelled_rows(columns: list[Arrow], filled: Array) -> tuple[Labels, Labels]:
     """The rows that cannot be data, and those that may be totals."""
     sure, possible, rows = Labels(), Labels(), np.flatnonzero(filled)
     if len(columns) == 1:
         return sure, possible
     texts = [joined([x]) for x in columns[:LABEL_COLUMNS] if x.type == pa.large_string()]
-    for cells in texts:
-        labels = _labels(cells, np.flatnonzero(matches(cells, TOTAL, _may_say_total(cells))))
-        last = _labels(cells, rows[-LAST_ROWS:])
-        if labels := labels | {row: cell for row, cell in last.items() if is_sum(cell)}:
+    with ThreadPool(default_threads()) as pool:
+        found = list(pool.map(partial(_totals_in, rows[-LAST_ROWS:]), texts))
+    for cells, (labels, last) in zip(texts, found, strict=True):
+        if labels:
             above = _labels(cells, rows[rows < min(labels)][:SAMPLE_ROWS]).values()
             among_values = set(map(kind_of_cell, above)) - {"gap"} in ({"number"}, {"date"})
             near = range(max(labels) - 2, max(labels) + 3)
@@ -125,6 +157,14 @@ def _are_sums(row: Array, sums: tuple[Array, ...]) -> bool:
     if not (telling := np.nan_to_num(row) != 0).any():
         return len(row) > 0 and bool(np.isnan(row).all())
     return any(2 * (np.isclose(row, x, 1e-3, 0) & telling).sum() >= telling.sum() for x in sums)
+
+
+def _totals_in(last_rows: Array, cells: Arrow) -> tuple[Labels, Labels]:
+    """The cells that are labels of totals, and those of the last rows."""
+    found, last = matches(cells, TOTAL, _may_say_total(cells)), _labels(cells, last_rows)
+    if any(map(is_sum, last.values())):
+        found |= matches(trimmed(cells), SUM)
+    return _labels(cells, np.flatnonzero(found)), last
 
 
 def _may_say_total(cells: Arrow) -> Array:

@@ -167,7 +167,7 @@ class Table:
                 raise ValueError(f"row {start + filled.argmax() + 1} has more cells than the first")
         kept = ~summaries.empty_rows(columns)
         sure, labels = summaries.labelled_rows(columns, kept)
-        kept[self._left_out(sure)] = False
+        kept[self._left_out(summaries.repeated_headers(columns, self._rows.names) | sure)] = False
         chosen = [columns[self._places[want.name]] for want in wanted]
         rows = start + np.flatnonzero(kept)
         arrays = self._values(
@@ -200,7 +200,7 @@ class Table:
     def _left_out(self, labels: summaries.Labels) -> list[int]:
         if labels:
             first, *others = labels.values()
-            more = f", with {len(others):,} more totals or notes" * bool(others)
+            more = f", with {len(others):,} more that are not data" * bool(others)
             warnings.warn(f"The row {first[:60]!r} of {self.path} is left out{more}.", stacklevel=5)
         return list(labels)
 
