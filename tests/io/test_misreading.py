@@ -73,6 +73,8 @@ def test_western_text_is_read_right(word, n_rows, read):
         ("cp1250", "Kovačić Međimurje"),
         ("cp1254", "Muğla Niğde"),
         ("cp1254", "Aydın Ürgüp Çorum"),  # noqa: RUF001
+        ("cp1254", "Muğla Niğde Doğan Şile Eskişehir García"),
+        ("gb18030", "揭 边 邰 斌 邓 秀华 东 聂 丁 丽丽 麦 谷 蔡 凤兰 巫 秦 温 战 柏 龙"),
         ("cp1257", "Rīga Liepāja"),
         ("cp1257", "Klaipėda"),
         ("iso8859-2", "Košice Žilina"),
@@ -122,6 +124,8 @@ def test_a_doubt_of_the_code_page_shows_the_readings(encoding, words, shown, rea
 def test_the_usual_code_page_settles_a_doubt_but_overrides_no_plain_text(tmp_path):
     (path := tmp_path / "t").write_text(column(["Plzeň"]), "cp1250")
     assert Table(path, Form(), Form(encoding="cp1250")).form.encoding == "cp1250"
+    with pytest.raises(ValueError, match="'Plzeň' in cp1250"):
+        Table(path, Form(), Form(encoding="cp1252"))
     path.write_text(column(["Genève", "Nîmes"]), "cp1252")
     with pytest.raises(ValueError, match="'Genčve' in cp1250 or 'Genève' in cp1252"):
         Table(path, Form(), Form(encoding="cp1250"))
@@ -376,7 +380,7 @@ def test_a_header_in_doubt_is_refused(text, cause, read):
 
 @pytest.mark.parametrize("n_rows", [1, 3, 40])
 @pytest.mark.parametrize(
-    "units", [",kg,°C,[m/s]", "Unit,%,mg/L,EUR", "-,(tonnes),,", "[text],hPa,knots,m²"]
+    "units", [",kg,°C,[m/s]", "Unit,%,mg/L,EUR", "-,(tonnes),,", "[text],hPa,knots,m²", ",-,-,"]
 )
 def test_a_row_of_units_is_left_out_aloud(units, n_rows, read):
     rows = [["Ayr", i + 0.5, i % 2, 7] for i in range(n_rows)]

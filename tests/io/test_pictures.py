@@ -120,6 +120,24 @@ def test_train_and_test_are_a_split_and_not_classes(tmp_path):
     assert (found.classes, found.split) == (["car", "train"], None)
 
 
+@pytest.mark.parametrize(
+    ("train", "other", "part"),
+    [
+        ("seg_train/seg_train", "seg_test/seg_test", "test"),
+        ("train/images", "val/images", "validation"),
+        ("train2017", "eval", "test"),
+        ("train", "train", None),
+        ("val", "test", None),
+    ],
+)
+def test_the_folders_of_a_split_are_never_the_classes(train, other, part, tmp_path):
+    for name in f"{train}/cat/day/a", f"{train}/dog/b", f"{other}/cat/night/c":
+        put(tmp_path / f"{name}.png")
+    found = xpmlp.read_pictures(tmp_path)
+    assert found.classes == ["cat", "dog"]
+    assert set(found.split or []) == ({"train", part} if part else set())
+
+
 @settings(max_examples=15)
 @given(st.integers(1, 40), st.integers(1, 9), st.integers(1, 9), st.integers(1, 3))
 def test_pixels_come_back_in_order_on_any_number_of_threads(tmp_path_factory, n, w, h, threads):

@@ -17,8 +17,8 @@ SUFFIXES = (
     *(".webp", ".ppm", ".pgm", ".pbm", ".avif", ".heic"),
 )
 SPLIT = re.compile(
-    r"(?i)(?:(?P<train>train(?:ing)?)|(?P<validation>val(?:id|idation)?|dev)|(?P<test>test(?:ing)?))"
-    r"(?:[-_ ]?(?:set|data|images))?"
+    r"(?i)(?:[a-z0-9]+[-_ ])?(?:(?P<train>train(?:ing)?)|(?P<validation>val(?:id|idation)?|dev)"
+    r"|(?P<test>test(?:ing)?|eval(?:uation)?|holdout))(?:[-_ ]?(?:set|data|images|[0-9]+))?"
 )
 
 
@@ -44,10 +44,12 @@ def labelled_pictures(folder: Path, paths: list[Path], labels: Path | None) -> d
     """The label of each picture: that in `labels`, or else the name of its folder, if any."""
     depth = len(folder.parts)
     places = {path: path.parts[depth:] or (path.name,) for path in paths}
-    split = split_of(folder, paths)
     if labels is None:
-        within = {path: places[path][1:] for path in split} or places
-        found = {path: _nfc(parts[0]) for path, parts in within.items() if len(parts) > 1}
+        all_parts = all(SPLIT.fullmatch(x[0]) and len(x) > 2 for x in places.values())
+        parted = paths if all_parts else list(split_of(folder, paths))
+        level = _level_of_classes([places[path][:-1] for path in parted])
+        below = {path: places[path][level:-1] for path in parted or paths}
+        found = {path: _nfc(folders[0]) for path, folders in below.items() if folders}
     else:
         listed = _read_labels(labels)
         names = {path: _nfc("/".join(parts)) for path, parts in places.items()}
@@ -63,6 +65,16 @@ def labelled_pictures(folder: Path, paths: list[Path], labels: Path | None) -> d
     if found and (unlabelled := [str(path) for path in places if path not in found]):
         _warn("Pictures with no label are left out", unlabelled)
     return dict(zip(found, merged(list(found.values())), strict=True))
+
+
+def _level_of_classes(folders: list[tuple[str, ...]]) -> int:
+    """How deep the classes lie in a split, as 2 in `train/images/cat`. It is 0 with no split."""
+    n_parts, level = len({x[0] for x in folders}), int(bool(folders))
+    while (
+        any(x[level + 1 :] for x in folders) and len({x[: level + 1] for x in folders}) == n_parts
+    ):
+        level += 1
+    return level
 
 
 def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:

@@ -8,7 +8,10 @@ in the scores, and the rest is refused.
 
 # ruff: noqa: RUF001
 
+import codecs
 import re
+from collections.abc import Iterator
+from itertools import filterfalse, islice
 from operator import ne
 from typing import Any, BinaryIO, NamedTuple
 
@@ -20,13 +23,13 @@ PAGES = (
     *("cp850", "cp852", "cp866", "cp874", "cp932", "cp949", "big5", "euc-jp", "gb18030"),
     *("iso8859-2", "koi8-r", "mac-roman"),
 )
-LEAST_SCORE = 0.025
+LEAST_SCORE, ENOUGH_WORDS = 0.025, 500
 C, V = "[b-df-hj-np-tv-xz]", "[aeiouyáéíóúãõäöü]"
 WESTERN = re.compile(
     rf"""(?ix) [äåéíóôöúüß] | á(?!en?\b) | à(?!{V}) | ñ(?={V}) | œ(?=[iu]) | (?<={V})ë
     | [çšž](?={V}) | (?<={V})[çšž] | \bšk | ã(?=[eo]) | (?<=[çh])ã | (?<=gr)ã | õ(?=e)
     | â(?=ch|[cgl]e|[mp]|t[eir]|n[cdgt]|n[ei][aco]) | î(?=t[er]|t\b|[lmn]e|ch)
-    | (?<=[aeou])ï(?![aáou]) | (?<=o)û | û(?=ch|r\b|[lrt][eé]) | (?<=r)ð(?!e)
+    | (?<=[aeou])ï(?![aáou]) | (?<=o)û | û(?=ch|r\b|[lrt][eé]) | (?<=r)ð(?![et])
     | ê(?=[lmnquvx]) | (?<![ij])ê(?=ch|[st]?\b|t[erés]) | (?<=[io])ù\b | (?<=per|ant|men)ù\b
     | (?<={C})è(?!{V}|k|n[aiíouý]) | (?<=[iu])è(?=[cdgmnrstv]+[el]) | \bè\b
     | (?<=[cdhlrs])ì\b | (?<={C})ò(?!{V}) | (?<=[iu])ò\b
@@ -51,7 +54,7 @@ class Reading(NamedTuple):
 
 
 def encoding_of(file: BinaryIO, usual: str | None) -> str:
-    """`usual` is the encoding of files like this one. It holds unless another is plain."""
+    """`usual` is the encoding of files like this one. If it is not Western, it settles a doubt."""
     sample = _sample(file)
     found = chardet.detect_all(
         sample, True, include_encodings=[*UNICODE, *PAGES], compat_names=False
@@ -67,10 +70,10 @@ def encoding_of(file: BinaryIO, usual: str | None) -> str:
     scored = [read(x["encoding"], x["confidence"], x["language"]) for x in found]
     scored += map(read, PAGES)
     western = next(reading for reading in scored if reading.page == "cp1252")
-    first, second, *_ = *_distinct([x for x in scored if _is_text(x.words)]), western, western
+    first, second, *_ = *islice(_candidates(scored), 2), western, western
     plain = first if first.page == best and _is_clear(first, second) else None
     plain = western if _is_western(western, first, second) else plain
-    if usual and not usual.startswith("utf"):
+    if usual and not codecs.lookup(usual).name.startswith(("utf", "cp1252")):
         if plain and plain.words != read(usual).words:
             raise _doubt(read(usual), plain)
         return usual
@@ -85,23 +88,24 @@ def _sample(file: BinaryIO) -> bytes:
     while block := file.read(2**16) + file.readline(2**16):
         if not words and (b"\0" in block or _is_utf8(block)):
             return block
-        if not block.isascii() and (new := block.translate(None, seen)):
-            seen += bytes(set(new))
-            words |= dict.fromkeys(re.split(rb'[,;"\s]', block))
-    return b" ".join(word for word in words if not word.isascii())
+        if not block.isascii() and block.translate(None, seen):
+            for word in filterfalse(bytes.isascii, re.split(rb'[,;"\s]', block)):
+                if (new := word.translate(None, seen)) or len(words) < ENOUGH_WORDS:
+                    words[word], seen = None, seen + new
+    return b" ".join(words)
 
 
 def _is_utf8(block: bytes) -> bool:
     return not block.isascii() and block.decode(errors="ignore").encode() == block
 
 
-def _is_text(words: list[str]) -> bool:
-    n_mixed = sum(map(bool, map(_mixes_scripts, words)))
-    return 2 * n_mixed <= len(words) and not any(map(_is_noise, words))
-
-
-def _distinct(readings: list[Reading]) -> list[Reading]:
-    return [x for i, x in enumerate(readings) if all(x.words != y.words for y in readings[:i])]
+def _candidates(readings: list[Reading]) -> Iterator[Reading]:
+    """Those that differ from the ones before them, and could be text."""
+    for i, reading in enumerate(readings):
+        words = reading.words
+        mixed = 2 * sum(map(bool, map(_mixes_scripts, words))) > len(words)
+        if not (mixed or any(map(_is_noise, words)) or words in (x.words for x in readings[:i])):
+            yield reading
 
 
 def _is_western(western: Reading, first: Reading, second: Reading) -> bool:
@@ -115,6 +119,8 @@ def _is_clear(first: Reading, second: Reading) -> bool:
     """Whether the best score settles it. The fewer the words, the more of a lead may be chance."""
     if first.page == "cp1252":
         return first.language not in ("is", None) and first.score > 1.5 * second.score
+    if first.page == "cp949" and re.search("[\u4e00-\u9fff]", "".join(first.words)):
+        return False  # Chinese, read as Korean, gives such a mixture.
     n_words = len(first.words)
     return n_words > 1 and first.score > max(LEAST_SCORE, (2 + 10 / n_words) * second.score)
 
@@ -122,7 +128,7 @@ def _is_clear(first: Reading, second: Reading) -> bool:
 def _are_odd(words: list[str]) -> list[bool]:
     """Which words are not spelt as Western ones are."""
     # These letters are Icelandic, or else Turkish, which has no acute accents.
-    icelandic = "ðþýÐÞÝ" * bool(re.search("[íóú]", "".join(words)))
+    icelandic = "ðþýÐÞÝ" * (5 * sum(bool({*"íóú"} & {*word}) for word in words) >= len(words))
     rests = ("".join(set(WESTERN.sub("", word)).difference(icelandic)) for word in words)
     return [not x.isascii() or bool(_is_garbled(w)) for w, x in zip(words, rests, strict=True)]
 

@@ -73,6 +73,8 @@ def lacks_row_names(top: Row, body: list[Row], form: Form) -> bool:
 
 def holds_units(row: Row, body: list[Row], form: Form) -> bool:
     """Whether `row` has units such as kg or [m/s] above numbers, and no other text above text."""
+    if len(row.cells) > 1 and not "".join(row.cells).strip("-="):  # No units, or a rule.
+        return True
     above_values = []
     for cell, below in _columns(row, body, form):
         if cell in below or is_value(cell):
