@@ -27,7 +27,7 @@ from xpmlp.pool import ThreadPool
 Labels: TypeAlias = dict[int, str]
 """The text that marks a row, by the row's number."""
 
-LABEL_COLUMNS, LAST_ROWS, SAMPLE_ROWS = 4, 30, 30
+LABEL_COLUMNS, LAST_ROWS, SAMPLE_ROWS, MOST_MISSES = 4, 30, 30, 100
 TOTAL = r"(?i)\s*(?:(?:\S+ ){0,3}(?:sub|grand)?-?totals?:?|(?:sub-?)?totals?:?(?: \S+){1,3})\s*"
 is_subtotal = re.compile(r"(?i)\b(sub|grand)[- ]?total").search
 SUM = (
@@ -56,16 +56,13 @@ def empty_rows(columns: list[Arrow]) -> Array:
 
 def repeated_headers(columns: list[Arrow], names: list[str]) -> Labels:
     """The rows that spell out the header again, as in files that were joined end to end."""
-    named = [(column, name) for column, name in zip(columns, names, strict=True) if name]
-    if len(named) < 2 or any(
-        column.type != pa.large_string() for column, _ in named[:LABEL_COLUMNS]
-    ):
-        return {}
-    same = np.full(len(columns[0]), not all(name.isdecimal() for _, name in named))
-    for column, name in named[:LABEL_COLUMNS]:
-        if same.any():
-            same &= to_numpy(pc.equal(column, name).fill_null(False))
-    return dict.fromkeys(np.flatnonzero(same).tolist(), ", ".join(name for _, name in named))
+    named = [(x, name) for x, name in zip(columns, names, strict=True) if name][:LABEL_COLUMNS]
+    same = np.full(len(columns[0]), len(named) > 1 and not "".join(names).isdecimal())
+    for column, name in named:
+        if not same.any() or column.type != pa.large_string():
+            return {}
+        same &= to_numpy(pc.equal(column, name).fill_null(False))
+    return dict.fromkeys(np.flatnonzero(same).tolist(), ", ".join(filter(None, names)))
 
 
 def labelled_rows(columns: list[Arrow], filled: Array) -> tuple[Labels, Labels]:
@@ -103,22 +100,23 @@ class Sums:
     """The sums of the rows read so far, which tell a total from a firm that is called Total."""
 
     def __init__(self) -> None:
-        self._rows: list[Any] = []
-        """The latest rows. They are added up only when that is needed."""
+        self._rest: Any = None
+        """The frame of the latest rows. They are added up only if more rows follow."""
         self._all: Array = 0.0
         self._group: Array = 0.0
         self._most: Array = 0.0
 
     def totals(self, frame: Any, labels: Labels) -> Labels:
         """The `labels` whose rows are totals. A row that `frame` lacks is known to be one."""
-        self._add()
+        if self._rest is not None:
+            self._add(_numbers(self._rest))
+        self._rest = frame
         if not labels:
-            self._rows.append(frame)
             return {}
-        numbers, rows = frame.select_dtypes("number").to_numpy(float), sorted(labels)
+        numbers, rows = _numbers(frame), sorted(labels)
         places = [*frame.index.searchsorted(rows), len(frame)]
         whole = np.nansum(numbers[~frame.index.isin(rows)], axis=0)
-        found, dwarfing, start = {}, [], 0
+        found, dwarfing, start, misses = {}, [], 0, 0
         for row, place, end in zip(rows, places, places[1:], strict=False):
             self._add(numbers[start:place])
             start, there = place, row in frame.index
@@ -129,7 +127,9 @@ class Sums:
                 dwarfing.append(row)
             if row in found or not there:
                 self._group = 0.0
-        self._rows.append(numbers[start:])
+            elif (misses := misses + 1) > MOST_MISSES + len(found):
+                break  # It is a category, and needs no more sums.
+        self._rest = frame.iloc[start:]
         kept = [row for row in rows if row in frame.index and row not in found]
         n_totals = sum(not is_average(labels[row]) for row in labels.keys() - kept)
         if len(kept) > max(2, n_totals):
@@ -143,13 +143,14 @@ class Sums:
             warnings.warn("The row 'Total' holds no sums, and is read as data.", stacklevel=5)
         return found if n_totals else {}
 
-    def _add(self, *more: Array) -> None:
-        for rows in (*self._rows, *more):
-            rows = rows if isinstance(rows, np.ndarray) else rows.select_dtypes("number")
-            numbers = np.nan_to_num(np.asarray(rows, float), posinf=0, neginf=0)
-            self._all, self._group = (x + numbers.sum(axis=0) for x in (self._all, self._group))
-            self._most = np.maximum(self._most, np.abs(numbers).max(axis=0, initial=0))
-        self._rows.clear()
+    def _add(self, rows: Array) -> None:
+        numbers = np.nan_to_num(rows, posinf=0, neginf=0)
+        self._all, self._group = (x + numbers.sum(axis=0) for x in (self._all, self._group))
+        self._most = np.maximum(self._most, np.abs(numbers).max(axis=0, initial=0))
+
+
+def _numbers(frame: Any) -> Array:
+    return frame.select_dtypes("number").to_numpy(float)
 
 
 def _are_sums(row: Array, sums: tuple[Array, ...]) -> bool:
@@ -169,10 +170,8 @@ def _totals_in(last_rows: Array, cells: Arrow) -> tuple[Labels, Labels]:
 
 def _may_say_total(cells: Arrow) -> Array:
     """Whether each cell has the third letter of "total" or "sub", or an "l" near its end."""
-    third, *lasts = bytes_at(cells, 2, -1, -2) | 32
-    return (
-        (third == ord("t")) | (third == ord("b")) | (lasts[0] == ord("l")) | (lasts[1] == ord("l"))
-    )
+    third, last, before = bytes_at(cells, 2, -1, -2) | 32
+    return (third == ord("t")) | (third == ord("b")) | (last == ord("l")) | (before == ord("l"))
 
 
 def _labels(cells: Arrow, rows: Array) -> Labels:
