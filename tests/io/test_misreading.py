@@ -478,6 +478,11 @@ def test_a_merged_header_of_two_rows_names_each_column(merges, read):
     }
 
 
+def test_a_group_of_one_column_may_stand_beside_a_merged_one(read):
+    frame = read(sheet([["Site", "Size"], ["town", "a", "b"], ["Ayr", 1, 2]], "B1:C1"))
+    assert frame.to_dict("list") == {"Site town": ["Ayr"], "Size a": [1], "Size b": [2]}
+
+
 def test_a_header_of_one_row_takes_no_data_into_its_merged_cell(read):
     frame = read(sheet([["name", None, "n"], ["Ann", "Lee", 1], ["Bo", "Li", 2]], "A1:B1"))
     assert (list(frame), len(frame)) == (["name", "name (2)", "n"], 2)

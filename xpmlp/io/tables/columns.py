@@ -39,7 +39,7 @@ LOOKS = {
     "gap": GAP,
     "code": CODE,
     "bare": r"[-+]?[0-9]+(?:[.,][0-9]+)?(?:[eE][-+]?[0-9]+)?",
-    "number": f"{AMOUNT}|[-0-9.,\u2009\uff04-\uff19\uffe5]+",  # Or with thin spaces, or wide.
+    "number": f"{AMOUNT}|[-0-9.,]*(?:[\u2009\uff04-\uff19\uffe5][0-9.,]*)+",  # Thin or wide signs.
     "date": DATE,
     "unit": UNIT,
 }

@@ -68,23 +68,24 @@ def _unmerge(rows: list[list[Any]], merges: Merges) -> None:
         if several[down[0]]:  # A title or a note stays one cell.
             for i in down:
                 rows[i][across.start : across.stop] = [rows[down[0]][across[0]]] * len(across)
-    while top + 2 < len(rows) and _heads(rows[top], rows[top + 1], top, merges):
+    while top + 2 < len(rows) and _heads(rows, top, merges):
         pairs = zip(rows[top], map(_plain, rows[top + 1]), strict=True)
         rows[top + 1] = [a if str(a).endswith(b) else f"{_plain(a)} {b}" for a, b in pairs]
         rows[top], top = [""] * len(rows[top]), top + 1
 
 
-def _heads(upper: list[Any], lower: list[Any], row: int, merges: Merges) -> bool:
-    """Whether two rows are one header: only under cells merged across does `lower` say more."""
+def _heads(rows: list[list[Any]], row: int, merges: Merges) -> bool:
+    """Whether a row and the next are one header, whose lower row names what the upper one spans."""
+    upper, lower, below = rows[row : row + 3]
     here = [(down, across) for down, across in merges if row in down]
     spanned = {j for _, across in here if len(across) > 1 for j in across}
     tall = {j for down, across in here if down[-1] > row for j in across}
     alone = [j for j, cell in enumerate(upper) if cell != "" and j not in spanned]
-    return (
-        bool(here)
-        and all(isinstance(upper[j], str) and (j in tall or lower[j] == "") for j in alone)
-        and (bool(alone) or all(isinstance(cell, str) for cell in lower))
-    )
+    words = all(isinstance(cell, str) for cell in lower)
+    if words and all(lower[j] for j in spanned) and any(type(below[j]) is float for j in spanned):
+        return True  # Words above numbers.
+    fits = all(isinstance(upper[j], str) and (j in tall or lower[j] == "") for j in alone)
+    return bool(here) and fits and (bool(alone) or words)
 
 
 def _written(column: tuple[Any, ...], mark: str) -> list[Any]:
