@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import xpmlp
 from xpmlp.io.cells import read_cells
 from xpmlp.io.labels import merged
-from xpmlp.io.tables import Form, Table, Wanted, delimited, table
+from xpmlp.io.tables import Form, Table, Wanted, delimited, strings, table
 
 ROWS = "".join(f"{i},ok\n" for i in range(12_000))
 
@@ -68,6 +68,17 @@ def test_western_text_is_read_right(word, n_rows, read):
         ("cp850", "Köln Größe"),
         ("mac-roman", "Köln Größe"),
         ("big5", "台北 高雄"),
+        ("cp1250", "Plzeň Brno"),
+        ("cp1250", "Bacău"),
+        ("cp1250", "Kovačić Međimurje"),
+        ("cp1254", "Muğla Niğde"),
+        ("cp1254", "Aydın Ürgüp Çorum"),  # noqa: RUF001
+        ("cp1254", "Muğla Niğde Doğan Şile Eskişehir García"),
+        ("gb18030", "揭 边 邰 斌 邓 秀华 东 聂 丁 丽丽 麦 谷 蔡 凤兰 巫 秦 温 战 柏 龙"),
+        ("cp1257", "Rīga Liepāja"),
+        ("cp1257", "Klaipėda"),
+        ("iso8859-2", "Košice Žilina"),
+        ("cp1255", "חיפה"),
     ],
 )
 def test_another_code_page_is_right_or_must_be_named(encoding, words, read):
@@ -78,6 +89,46 @@ def test_another_code_page_is_right_or_must_be_named(encoding, words, read):
         found = str(error)
     assert found == words.split() or "Pass encoding=NAME" in found
     assert read(content, encoding=encoding).cell.tolist() == words.split()
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "Genève Nîmes Besançon rivière château août naïve Noël enquête Suède île",
+        "Köln Düsseldorf Gießen Fläche ÖSTERREICH",
+        "Cádiz Páez León Ñuñoa año ¿Cuál? 1ª",
+        "São Guimarães população Camões Covilhã português Goiânia Ciência",
+        "città Nicolò più caffè lunedì Cantù può",
+        "Tromsø København Næstved Århus Malmö Jyväskylä Bjørn ingeniør Færøerne Ísafjörður",
+        "20°C 5µg m³ “new” Paris–Lyon 3×4 ±2 ½ €€ Acme™",  # noqa: RUF001
+    ],
+)
+def test_each_western_word_is_enough_alone(words, read):
+    for cells in words.split(), *([word] for word in words.split()):
+        assert read(column(cells).encode("cp1252")).cell.tolist() == cells
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words", "shown"),
+    [
+        ("cp1250", ["Plzeň", "Brno"], "'Plzeò' in cp1252 or 'Plzeň' in cp1250"),
+        ("cp1254", ["Muğla", "Niğde"], "'Muðla' in cp1252 or 'Muğla' in cp1254"),
+        ("cp1250", ["Kolín", *["Brno"] * 12_000, "Plzeň"], "'Plzeò' in cp1252 or 'Plzeň' in"),
+    ],
+)
+def test_a_doubt_of_the_code_page_shows_the_readings(encoding, words, shown, read):
+    with pytest.raises(ValueError, match=f"{shown}.*encoding="):
+        read(column(words).encode(encoding))
+
+
+def test_the_usual_code_page_settles_a_doubt_but_overrides_no_plain_text(tmp_path):
+    (path := tmp_path / "t").write_text(column(["Plzeň"]), "cp1250")
+    assert Table(path, Form(), Form(encoding="cp1250")).form.encoding == "cp1250"
+    with pytest.raises(ValueError, match="'Plzeň' in cp1250"):
+        Table(path, Form(), Form(encoding="cp1252"))
+    path.write_text(column(["Genève", "Nîmes"]), "cp1252")
+    with pytest.raises(ValueError, match="'Genčve' in cp1250 or 'Genève' in cp1252"):
+        Table(path, Form(), Form(encoding="cp1250"))
 
 
 @pytest.mark.parametrize("delimiter", [",", "\t"])
@@ -120,6 +171,36 @@ def test_cells_are_the_same_wherever_the_blocks_end(read, words, block_bytes, en
         assert read(text.getvalue().replace("@\n", ending)).word.tolist() == words
 
 
+@pytest.mark.parametrize("block_bytes", range(1, 30, 4))
+def test_an_inch_mark_does_not_cut_a_later_cell_in_two(block_bytes, read, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES_A_COLUMN", 0)
+    frame = read('id,note\n1,5" nail\n2,"Flat 2\nHigh St, Ayr"\n3,ok\n')
+    assert frame.note.tolist() == ['5" nail', "Flat 2\nHigh St, Ayr", "ok"]
+
+
+@settings(max_examples=25)
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from(["a", " b ", "NA", "", "TRUE", "3.0", "Zoe\u0308"]),
+            st.sampled_from(["1.5", "-2", " 3", "NA", "?", "", "-", "$4"]),
+            st.sampled_from(["2024-01-13", "NA", ""]),
+        ),
+        max_size=20,
+    )
+)
+def test_a_table_in_many_chunks_reads_as_one_in_one(read, rows):
+    text = "word,n,day\n" + "x,0.5,2024-02-01\n" * 2 + "".join(",".join(row) + "\n" for row in rows)
+    whole = read(text, header=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(delimited, "BLOCK_BYTES", 50)
+        patch.setattr(delimited, "BLOCK_BYTES_A_COLUMN", 0)
+        patch.setattr(strings, "SHORTEST_CHUNK", 0)
+        patch.setattr(strings, "LONGEST_PIECE", 2)
+        pd.testing.assert_frame_equal(read(text, header=True), whole)
+
+
 @pytest.mark.parametrize(
     ("cells", "options", "expected"),
     [
@@ -131,6 +212,8 @@ def test_cells_are_the_same_wherever_the_blocks_end(read, words, block_bytes, en
         ),
         (["2024-01", "2023-12"], {}, ["2024-01-01", "2023-12-01"]),
         (["Jan 2024", "03-Feb-24", "02/2024"], {}, ["2024-01-01", "2024-02-03", "2024-02-01"]),
+        (["2024-Jan-13", "15FEB2024"], {}, ["2024-01-13", "2024-02-15"]),
+        (["Friday, Jan. 5th, 2024", "13. 2. 2024"], {}, ["2024-01-05", "2024-02-13"]),
         (["1/31/24", "2/1/99"], {}, ["2024-01-31", "1999-02-01"]),
         (["99-01-13", "01-02-03"], {}, ["1999-01-13", "2001-02-03"]),
         (["13/01/24", "31/01/24"], {}, ["2024-01-13", "2024-01-31"]),
@@ -208,6 +291,11 @@ def test_dates_are_right_or_refused(read, days, spelling):
         (["R$ 1.200,50", "-R$ 3,00"], [1200.5, -3]),
         (["USD 100.00", "5.5 USD"], [100, 5.5]),
         (["₹1,23,456.50"], [123456.5]),
+        (["12,-", "1.200,-- €", "13,50", "7,5-"], [12, 1200, 13.5, -7.5]),
+        (["Rp 10.000", "Rp 1.500.000"], [10_000, 1_500_000]),
+        (["\uff11\uff12", "1\u2009200"], [12, 1200]),
+        (["5", "10³", "7"], ["5", "10³", "7"]),
+        (["1234567890123456789.0", "7.0"], ["1234567890123456789", "7"]),
         (["CSE 101", "MAT 200"], ["CSE 101", "MAT 200"]),
         (["<5", "5", ">5"], ["<5", "5", ">5"]),
     ],
@@ -262,6 +350,7 @@ def test_a_number_may_stand_for_a_missing_one(read):
         ),
         ("country,2024-01,2024-02\nPeru,1,2\nChad,3,4\n", ["country", "2024-01", "2024-02"]),
         ('"a","b"\n"1",2.5,"x"\n"2",3.5,"y"\n', ["column 0", "a", "b"]),
+        ('"a"\n"1",5\n"2",7\n', ["column 0", "a"]),
         ("mpg\tcyl\nFiat 128\t32\t4\nValiant\t18\t6\n", ["column 0", "mpg", "cyl"]),
         ("Ayr,2019,2020\nOban,2018,2021\n", ["column 0", "column 1", "column 2"]),
         ("Homes, by town\ntown,a,b\nAyr,1,2\nOban,3,4\n", ["town", "a", "b"]),
@@ -277,12 +366,43 @@ def test_headers_of_numbers_and_without_a_first_cell(text, names, read):
     [
         ("country,2019\nPeru,1\nChad,3\n", "header=True"),
         ("id,1,2,3\na,5,2,7\nb,1,1,1\n", "header=True"),
+        ("0,1,2\n5,6,7\n8,9,3\n", "header=True"),
+        ("0,1\na,b\nc,d\n", "header=True"),
+        ("sample,400.5,410.5\na,0.1,0.2\nb,0.1,0.3\n", "header=True"),
+        ("a  b\tc\n1  2\t3\n4  5\t6\n", 'delimiter="space"'),
         ("id,price\n1,5,50\n2,7,25\n", "line 1 has 2 cells, where the rows have 3"),
     ],
 )
 def test_a_header_in_doubt_is_refused(text, cause, read):
     with pytest.raises(ValueError, match=cause):
         read(text)
+
+
+@pytest.mark.parametrize("n_rows", [1, 3, 40])
+@pytest.mark.parametrize(
+    "units", [",kg,°C,[m/s]", "Unit,%,mg/L,EUR", "-,(tonnes),,", "[text],hPa,knots,m²", ",-,-,"]
+)
+def test_a_row_of_units_is_left_out_aloud(units, n_rows, read):
+    rows = [["Ayr", i + 0.5, i % 2, 7] for i in range(n_rows)]
+    top = [["site", "a", "b", "c"], units.split(",")]
+    for content in "".join(",".join(map(str, row)) + "\n" for row in top + rows), sheet(top + rows):
+        with pytest.warns(UserWarning, match="Line 2 holds units"):
+            frame = read(content)
+        assert [list(frame), *frame.to_numpy().tolist()] == [top[0], *rows]
+
+
+@pytest.mark.parametrize("row", ["ann,absent,absent", "text,float,int", "ann,m,5", ",Q1,Q2"])
+def test_other_words_above_numbers_are_refused_and_never_dropped(row, read):
+    text = f"name,a,b\n{row}\nbo,1,2\ncy,2,3\n"
+    with pytest.raises(ValueError, match=r"row 1 of column 'a'.*header.*text=COLUMN"):
+        read(text, header=True)
+    assert len(read(text, header=True, text=["a", "b"])) == 3
+
+
+def test_a_header_that_comes_again_is_left_out_aloud(read):
+    with pytest.warns(UserWarning, match="'town, n'.*left out"):
+        frame = read("town,n\nAyr,1\n" * 3)
+    assert frame.to_dict("list") == {"town": ["Ayr"] * 3, "n": [1] * 3}
 
 
 def test_columns_may_be_lined_up_with_spaces_and_tabs(read):
@@ -311,6 +431,13 @@ def test_a_total_above_its_rows_is_left_out_too(n_groups, read):
     with pytest.warns(UserWarning, match="left out"):
         frame = read("sex,people\n" + "Total,30\nMen,14\nWomen,16\n" * n_groups)
     assert frame.people.tolist() == [14, 16] * n_groups
+
+
+@pytest.mark.parametrize("label", ["Sum", "Summe", "Nord Ergebnis", "Totale", "Итого"])
+def test_subtotals_in_other_words_are_left_out_far_above_the_end(label, read):
+    with pytest.warns(UserWarning, match="left out"):
+        frame = read("shop,sales\n" + f"a,1.5\nb,2\n{label},3.5\n" * 20)
+    assert frame.sales.tolist() == [1.5, 2] * 20
 
 
 def test_a_firm_called_total_is_a_row(read):
@@ -349,6 +476,11 @@ def test_a_merged_header_of_two_rows_names_each_column(merges, read):
         "Sales 2023": [1, 3],
         "Sales Q2": [2, 4],
     }
+
+
+def test_a_group_of_one_column_may_stand_beside_a_merged_one(read):
+    frame = read(sheet([["Site", "Size"], ["town", "a", "b"], ["Ayr", 1, 2]], "B1:C1"))
+    assert frame.to_dict("list") == {"Site town": ["Ayr"], "Size a": [1], "Size b": [2]}
 
 
 def test_a_header_of_one_row_takes_no_data_into_its_merged_cell(read):

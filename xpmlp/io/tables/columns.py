@@ -20,7 +20,16 @@ from xpmlp.io import spelling
 from xpmlp.io.cells import FEWEST_AMOUNTS, Style, Unclear, read_cells
 from xpmlp.io.spelling import AMOUNT, CODE, DATE, GAP
 from xpmlp.io.tables.numbers import any_numbers, bare_numbers
-from xpmlp.io.tables.strings import Arrow, joined, matches, tidied, without_point
+from xpmlp.io.tables.strings import (
+    Arrow,
+    cells_at,
+    distinct_cells,
+    joined,
+    matches,
+    tidied,
+    to_numpy,
+    without_point,
+)
 from xpmlp.machine import default_threads
 from xpmlp.pool import ThreadPool
 
@@ -30,7 +39,7 @@ LOOKS = {
     "gap": GAP,
     "code": CODE,
     "bare": r"[-+]?[0-9]+(?:[.,][0-9]+)?(?:[eE][-+]?[0-9]+)?",
-    "number": AMOUNT,
+    "number": f"{AMOUNT}|[-0-9.,]*(?:[\u2009\uff04-\uff19\uffe5][0-9.,]*)+",  # Thin or wide signs.
     "date": DATE,
     "unit": UNIT,
 }
@@ -88,11 +97,10 @@ def _looks(cells: Arrow, n_columns: int, blanks: list[str]) -> list[str | None]:
     n_rows = len(cells) // n_columns
     rows = np.linspace(0, n_rows - 1, min(n_rows, SAMPLE_ROWS)).astype(int)
     places = n_rows * np.arange(n_columns)[:, None] + rows
-    sample = tidied(cells.take(places.ravel()), blanks).fill_null("").dictionary_encode()
-    left, n = np.ones(len(sample.dictionary), bool), {}
-    codes = sample.indices.to_numpy().reshape(places.shape)
+    sample, codes = distinct_cells(tidied(cells_at(cells, places.ravel()), blanks))
+    left, n, codes = np.ones(len(sample), bool), {}, codes.reshape(places.shape)
     for look, pattern in LOOKS.items():
-        left &= ~(fits := matches(sample.dictionary, pattern, left))
+        left &= ~(fits := matches(sample, pattern, left))
         n[look] = fits[codes].sum(axis=1)
     filled, words = len(rows) - n["gap"], left[codes].sum(axis=1)
     tests = {
@@ -117,8 +125,7 @@ def _read_together(
         for zone in None, "UTC":
             with suppress(pa.ArrowInvalid):
                 cells[:SAMPLE_ROWS].cast(iso := pa.timestamp("us", zone))  # Failing is slow.
-                dates = cells.cast(iso).to_numpy(zero_copy_only=False, writable=True)
-                return list(dates.reshape(shape))
+                return list(to_numpy(cells.cast(iso)).reshape(shape))
     if kind not in ("bare", "number"):
         return [None] * n_columns
     read = bare_numbers if kind == "bare" else any_numbers
@@ -144,8 +151,7 @@ def _for_pandas(text: Arrow) -> Any:
 
 def _read_alone(column: Arrow, want: Wanted, blanks: Sequence[str], rows: Array) -> Any:
     text = tidied(joined([column]), blanks)
-    encoded = text.fill_null("").dictionary_encode()
-    distinct, places = encoded.dictionary, encoded.indices.to_numpy()
+    distinct, places = distinct_cells(text)
     cells = distinct.to_pylist()
     filled = np.array([not spelling.is_gap(cell) for cell in cells], bool)
     try:
@@ -154,7 +160,12 @@ def _read_alone(column: Arrow, want: Wanted, blanks: Sequence[str], rows: Array)
             return _for_pandas(without_point(text))
         values, style = read_cells(cells, kind, want.usual, want.style)
         if (strays := np.isnan(values) & filled).any():
-            cure = "Correct it, or pass missing=VALUE if it stands for none"
+            cure = (
+                "Delete its row if that belongs to the header. Or else correct"
+                if strays[0]
+                else "Correct"
+            )
+            cure += " it, or pass missing=VALUE if it stands for none"
             cure += ", or text=COLUMN if the column holds categories" * (want.kind is None)
             raise Unclear(cells[strays.argmax()], f"which is not a {kind}", cure)
     except Unclear as fault:
@@ -182,7 +193,11 @@ def _kind(cells: list[str], filled: Array, counts: Array) -> str:
     for kind in "number", "date":
         good = kinds == kind
         exact = (good & ~bounds).sum()
-        if exact == filled.sum() or (exact >= FEWEST_AMOUNTS and mostly(good)):
+        # A lone word on top may be a unit, or a second header.
+        lone = (
+            counts[0] == 1 and counts[good].sum() > 1 and exact == filled[1:].sum() and not good[0]
+        )
+        if exact == filled.sum() or lone or (exact >= FEWEST_AMOUNTS and mostly(good)):
             return kind
     first = cells[filled.argmax()]
     if (unit := re.fullmatch(UNIT, first)) and mostly(
