@@ -215,6 +215,9 @@ u16 to_bfloat16(float x) {
     return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
+// The nearest TF32, with ties away from zero.
+u32 to_tf32(float x) { return x != x ? 0x7fffe000 : (std::bit_cast<u32>(x) + 0x1000) & ~0x1fff; }
+
 template <class From> Action conversion(Opcode& op, Instruction& i) {
     const auto [kind, bits] = op.result_type;
     i.variant = op.take_any({"rni", "rzi", "rmi", "rpi"});
@@ -233,6 +236,7 @@ Action arithmetic_action(Opcode& op, Instruction& i) {
     const auto [kind, bits] = op.type;
     if (op.name == "selp") return OF3(Bits, Bits, Bits, c & 1 ? a : b);
     if (op.name == "cvt") {
+        if (op.take("tf32")) return op.take("rna") ? OF1(float, to_tf32(a)) : nullptr;
         if (kind == 'h') return conversion<Bfloat16>(op, i);
         if (kind != 'f') return kind == 's' ? conversion<s64>(op, i) : conversion<u64>(op, i);
         if (bits == 16) return conversion<Half>(op, i);

@@ -74,12 +74,14 @@ void run_together(Warp& warp, Mask lanes, u32 stop) {
     send(warp, lanes, place);
 }
 
-// Carry out the earliest shuffle, or the like, that lanes wait at. Its last operand names them.
+// Carry out the earliest shuffle, or the like, that lanes wait at. Its last operand names them,
+// unless it needs them all.
 void meet(Warp& warp) {
     const u32 after = earliest(warp, warp.meeting);
     const Mask lanes = lanes_at(warp, warp.meeting, after);
     const Instruction& i = warp.kernel->code[after - 1];
-    const Mask members = warp[i.operands[i.n_operands - 1]][std::countr_zero(lanes)];
+    const Mask named = warp[i.operands[i.n_operands - 1]][std::countr_zero(lanes)];
+    const Mask members = i.flow == Flow::whole_warp ? ~Mask(0) : named;
     if (members & ~lanes) throw Fault("only part of a warp reached `" + std::string(i.text) + "`");
     act(i, warp, lanes);
     warp.meeting &= ~lanes;

@@ -28,7 +28,10 @@ struct Operand {
     bool is_constant = false;
 };
 
-enum class Flow { next, branch, exit, barrier, meet_warp };
+enum class Flow { next, branch, exit, barrier, meet_warp, whole_warp };
+
+// A generic address has its space in its top bits. Global addresses are the host's own.
+enum Space : u64 { GLOBAL, SHARED, THREAD, GENERIC };
 
 struct Instruction;
 struct Warp;
@@ -37,9 +40,10 @@ using Action = void (*)(const Instruction&, Warp&, Mask);
 struct Instruction {
     Action action = nullptr;
     Flow flow = Flow::next;
-    std::array<Operand, 6> operands;  // Results come first, and vectors are spelt out.
+    std::array<Operand, 24> operands;  // Results come first, and vectors are spelt out.
     int n_operands = 0;
     Operand address;
+    Space space = GENERIC;
     s64 offset = 0;
     std::optional<Operand> guard;
     bool guard_is_negated = false;

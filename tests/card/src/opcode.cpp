@@ -19,9 +19,10 @@ Action control_action(Opcode& op, Instruction& i) {
     return nullptr;
 }
 
-// Transfers are counted by their space, and the rest by their type.
+// Transfers are counted by their space, WMMA by what it does, and the rest by their type.
 std::string kind_of(Opcode op) {
     std::string kind(op.name);
+    if (kind == "wmma") return kind + "." + std::string(op.modifiers.at(0));
     for (const char* space : {"global", "shared", "local", "param", "const"})
         if (op.take(space)) return kind + "." + space;
     return op.type.kind == 'f' ? kind + ".f" + std::to_string(op.type.bits) : kind;
@@ -59,7 +60,7 @@ void decode(std::string_view text, Instruction& i) {
     i.tiny = op.take("ftz") ? FLT_MIN : 0;
     constexpr int ROUNDINGS[] = {FE_TONEAREST, FE_TONEAREST, FE_TOWARDZERO, FE_DOWNWARD, FE_UPWARD};
     i.rounding = ROUNDINGS[1 + op.take_any({"rn", "rz", "rm", "rp"})];
-    for (auto kind : {control_action, transfer_action, arithmetic_action})
+    for (auto kind : {control_action, transfer_action, tensor_core_action, arithmetic_action})
         if ((i.action = kind(op, i))) break;
     if (!i.action || !op.modifiers.empty()) i.action = unknown, i.flow = Flow::next;
 }

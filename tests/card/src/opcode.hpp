@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "kernel.hpp"
+#include "memory.hpp"
 
 struct Type {
     char kind = 0;  // b, u, s or f as in PTX; p for a predicate; h for bfloat16.
@@ -31,9 +32,15 @@ struct Opcode {
     }
 };
 
+Space take_space(Opcode& opcode);
+u64 generic_address(Space space, u64 at);
+// Where in the host's memory an access by a whole warp goes, once it is checked.
+char* locate_generic(Warp& warp, u64 at, u64 size, Access access);
+
 // Each gives null for an opcode that is not of its kind.
 Action arithmetic_action(Opcode& opcode, Instruction& instruction);
 Action transfer_action(Opcode& opcode, Instruction& instruction);
+Action tensor_core_action(Opcode& opcode, Instruction& instruction);
 
 // Give an instruction, whose operands are known, its meaning. An unknown one faults if it is run.
 void decode(std::string_view opcode, Instruction& instruction);

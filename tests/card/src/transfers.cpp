@@ -6,14 +6,7 @@
 
 namespace {
 
-// A generic address has its space in its top bits. Global addresses are the host's own.
-enum Space : u64 { GLOBAL, SHARED, THREAD, GENERIC };
 constexpr int SPACE_SHIFT = 60;
-
-Space take_space(Opcode& op) {
-    constexpr Space SPACES[] = {GENERIC, GLOBAL, GLOBAL, SHARED, THREAD, THREAD};
-    return SPACES[1 + op.take_any({"global", "const", "shared", "local", "param"})];
-}
 
 [[noreturn]] void beyond(const char* space, u64 address, u64 size) {
     throw Fault(std::string("out of bounds: byte ") + std::to_string(address) + " of " +
@@ -143,6 +136,17 @@ void shuffle(const Instruction& i, Warp& warp, Mask mask) {
 
 }  // namespace
 
+Space take_space(Opcode& op) {
+    constexpr Space SPACES[] = {GENERIC, GLOBAL, GLOBAL, SHARED, THREAD, THREAD};
+    return SPACES[1 + op.take_any({"global", "const", "shared", "local", "param"})];
+}
+
+u64 generic_address(Space space, u64 at) { return space == GENERIC ? at : at + (space << SPACE_SHIFT); }
+
+char* locate_generic(Warp& warp, u64 at, u64 size, Access access) {
+    return locate<GENERIC>(warp, 0, at, size, access);
+}
+
 Action transfer_action(Opcode& op, Instruction& i) {
     if (op.name == "ld") return memory_action<Access::read>(op);
     if (op.name == "st") return memory_action<Access::write>(op);
@@ -151,7 +155,7 @@ Action transfer_action(Opcode& op, Instruction& i) {
         return i.n_operands == 2 ? add_offset : i.text.ends_with('}') ? pack : unpack;
     }
     if (op.name == "cvta") {
-        const u64 window = u64(take_space(op)) << SPACE_SHIFT;
+        const u64 window = generic_address(take_space(op), 0);
         i.offset = op.take("to") ? -window : window;
         return add_offset;
     }
