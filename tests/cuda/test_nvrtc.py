@@ -3,28 +3,22 @@
 import re
 from importlib.util import find_spec
 
-import numpy as np
 import pytest
 
 import xpmlp
-from benchmarks.workloads import GPU
-from tests.engines.jobs import graph_of
+from tests.cuda.builds import (
+    SHARED_LIMITS,
+    WORKLOADS,
+    blocks_that_fit,
+    built,
+    launches_of,
+    ptxas_log,
+)
 from tests.helpers import problem, row_weights
-from xpmlp import MLP, SGD, Adam
-from xpmlp.engines import Launcher, trees
-from xpmlp.engines.cuda.blocks import Launch
+from xpmlp import MLP
+from xpmlp.engines import Launcher
 from xpmlp.engines.cuda.build import build
-from xpmlp.engines.cuda.engine import OPTIONS
-from xpmlp.engines.interface import Job
-from xpmlp.engines.traces import FlatProgram
-from xpmlp.maths.architecture import Architecture
-from xpmlp.maths.optimizers import OptimizerState
-from xpmlp.maths.random import Deck
 from xpmlp.maths.schedules import WarmUp
-from xpmlp.training.steps import Predict, Train
-
-SHARED_LIMITS = {"sm_75": 64 * 2**10, "sm_80": 163 * 2**10, "sm_90": 227 * 2**10}
-WORKLOADS = {workload.name: workload for workload in GPU}
 
 
 @pytest.fixture(scope="module")
@@ -39,52 +33,21 @@ def nvrtc(needs):
     return nvrtc
 
 
-def built(name, card="sm_90", dtype="float32", precision=None, training=True):
-    def like(*shape, dtype=dtype):
-        return np.broadcast_to(np.zeros((), dtype), shape)
-
-    workload = WORKLOADS[name]
-    network = Architecture(workload.sizes, loss="cross_entropy", dtype=dtype).network()
-    optimizer = Adam() if workload.adam else SGD()
-    data = {"x": like(workload.rows, workload.sizes[0]), "y": like(workload.rows, 1, dtype="int32")}
-    count, parameters = (
-        like(dtype="int64"),
-        {p.name: like(*p.shape) for p in network.layout.parameters},
-    )
-    state = {"parameters": parameters, "seed": count, "epoch": count}
-    state["optimizer"] = OptimizerState(None, count, dict.fromkeys(optimizer.slots, parameters), {})
-    state |= {"deck": Deck(count, count, count)} if workload.steps > 1 else {}
-    step = Train(network, optimizer, accuracy=True) if training else Predict(network)
-    job = Job(
-        FlatProgram(step, state), data, trees.flatten(state), workload.rows, workload.batch_size
-    )
-    return build(graph_of(job), job.batch_size, precision, SHARED_LIMITS[card])
-
-
-def assert_compiles_with_no_spills(nvrtc, card, source):
-    # CuPy always adds the flag for denormals.
-    options = [*OPTIONS, f"-arch={card}", "-ftz=true", "--ptxas-options=-v"]
-    _, program = nvrtc.nvrtcCreateProgram(source.text.encode(), b"kernels.cu", 0, [], [])
-    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [x.encode() for x in options])
-    log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
-    nvrtc.nvrtcGetProgramLog(program, log)
-    nvrtc.nvrtcDestroyProgram(program)
-    log = log.decode()
-
-    launches = [item for item in source.sequence if isinstance(item, Launch)]
+def assert_compiles_with_no_spills(card, source):
+    log, launches = ptxas_log(source, card), launches_of(source)
     spills = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", log)
-    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log
     assert len(spills) > len(launches), log
     # CUDA's own float64 cosine has a frame, which it uses only for huge angles.
     allowed = {("40", "0")} if "trig_reduction_slowpathd" in log else set()
     assert set(spills) - allowed == {("0", "0")}, log
     assert max(launch.shared_bytes for launch in launches) <= SHARED_LIMITS[card]
+    return log
 
 
 @pytest.mark.parametrize("card", SHARED_LIMITS)
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_training_compiles_with_no_spills(nvrtc, name, card):
-    assert_compiles_with_no_spills(nvrtc, card, built(name, card).source)
+    assert_compiles_with_no_spills(card, built(name, card).source)
 
 
 @pytest.mark.parametrize("name", ["tiny", "mnist", "wide", "field"])
@@ -92,7 +55,7 @@ def test_training_compiles_with_no_spills(nvrtc, name, card):
     "options", [{"dtype": "float64"}, {"precision": "bfloat16", "training": False}], ids=str
 )
 def test_other_precisions_and_prediction_compile_with_no_spills(nvrtc, name, options):
-    assert_compiles_with_no_spills(nvrtc, "sm_90", built(name, **options).source)
+    assert_compiles_with_no_spills("sm_90", built(name, **options).source)
 
 
 class Built(Exception):
@@ -156,7 +119,7 @@ def test_each_training_option_compiles_with_no_spills(nvrtc, monkeypatch, fit):
     monkeypatch.setattr(Launcher, "_compiled", lambda _: BuildOnly())
     with pytest.raises(Built) as stopped:
         fit(*problem("labels", 500, 300))
-    assert_compiles_with_no_spills(nvrtc, "sm_90", stopped.value.args[0].source)
+    assert_compiles_with_no_spills("sm_90", stopped.value.args[0].source)
 
 
 @pytest.mark.parametrize(
@@ -164,8 +127,8 @@ def test_each_training_option_compiles_with_no_spills(nvrtc, monkeypatch, fit):
     [
         ("tiny", 1, 0),
         ("tabular", 2, 0),
-        ("deep", 2, 0),
-        ("mnist", 2, 0),
+        ("deep", 6, 0),
+        ("mnist", 5, 0),
         ("photos", 2, 0),
         ("field", 2, 0),
         ("wide", 6, 5),
@@ -173,6 +136,32 @@ def test_each_training_option_compiles_with_no_spills(nvrtc, monkeypatch, fit):
     ],
 )
 def test_narrow_networks_are_fused_whole_and_wide_layers_go_to_cublaslt(name, launches, products):
-    sequence = built(name).source.sequence
-    fused = sum(isinstance(item, Launch) for item in sequence)
-    assert (fused, len(sequence) - fused) == (launches, products)
+    source = built(name).source
+    fused = len(launches_of(source))
+    assert (fused, len(source.sequence) - fused) == (launches, products)
+
+
+@pytest.mark.parametrize("precision", [None, "tf32", "bfloat16"])
+def test_two_of_fields_blocks_fit_a_multiprocessor_with_no_spills(nvrtc, precision):
+    source = built("field", precision=precision).source
+    log = assert_compiles_with_no_spills("sm_90", source)
+    assert min(blocks_that_fit(launch, log) for launch in launches_of(source)) >= 2
+
+
+@pytest.mark.parametrize("precision", ["tf32", "bfloat16"])
+def test_tensor_cores_compile_for_the_first_card_that_has_them(nvrtc, precision):
+    source = built("field", "sm_80", precision=precision).source
+    assert_compiles_with_no_spills("sm_80", source)
+    assert "multiply_on_tensor_cores<" in source.text
+
+
+@pytest.mark.parametrize("name", ["deep", "mnist"])
+def test_every_phase_with_a_product_has_100_blocks(name):
+    partition = built(name).layout._partition
+    cuts = [[partition.cuts[stage] for stage in phase] for phase in partition.phases]
+    multiplying = [
+        sum(cut.n_blocks for cut in phase if any(node.op == "fused" for node in cut.schemes))
+        for phase in cuts
+    ]
+    assert multiplying.count(0) == 1  # It takes the last split product through the activation.
+    assert min(filter(None, multiplying)) >= 100

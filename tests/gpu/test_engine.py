@@ -151,7 +151,7 @@ def test_any_network_matches_the_reference_whatever_order_threads_run_in(experim
         ([5003, 3, 2], 45, None, "float64", {"phases", "in place"}),
         ([9, 6, 3], 4700, 4100, "float64", {"fused in chunks", "fold in chunks", "in place"}),
         ([400, 380, 370, 10], 9, 5, "float64", {"library"}),
-        ([3, 13001, 2], 5, 3, "float64", {"too wide"}),
+        ([3, 15001, 2], 5, 3, "float64", {"too wide"}),
     ],
 )
 def test_each_method_matches_the_reference(builds, sizes, n_rows, batch_size, dtype, expected):

@@ -4,6 +4,7 @@ The arena is one allocation: the count of steps, the constants, the state, and v
 their phase, all unpadded. Locals are in shared memory. The data is left where it is.
 """
 
+from copy import copy
 from typing import NamedTuple
 
 from xpmlp.compiler.graph import Extent, Node, count, in_order
@@ -11,7 +12,8 @@ from xpmlp.compiler.shapes import as_matrix
 from xpmlp.compiler.storage import round_up
 from xpmlp.compiler.trace import Input
 from xpmlp.engines.cuda.methods import itemsize
-from xpmlp.engines.cuda.partition import ALIGNMENT, Partition, shared_stride
+from xpmlp.engines.cuda.partition import Cut, Partition
+from xpmlp.engines.cuda.schemes import ALIGNMENT, shared_stride
 from xpmlp.engines.interface import LOG_LENGTH
 from xpmlp.engines.signature import data_leaves
 
@@ -36,9 +38,15 @@ class Buffer(NamedTuple):
     huge: bool = False
     """Whether its offsets may need 64 bits, which take twice the registers."""
 
+    @property
+    def is_aligned(self) -> bool:
+        """Whether it begins where a run of numbers can. The caller's arrays may lie anywhere."""
+        return self.origin in ("arena", "shared")
+
     def at(self, row: str, col: str) -> str:
-        index = f"{'i64' * self.huge}({row}) * {self.stride} + {col}"
-        return f"(({C_TYPES[self.dtype]}*)({self.origin} + {self.offset}))[{index}]"
+        # A row's address stands apart, so that a loop along the row computes it once.
+        start = f"({C_TYPES[self.dtype]}*)({self.origin} + {self.offset})"
+        return f"({start} + {'i64' * self.huge}({row}) * {self.stride})[{col}]"
 
     def in_block(self, row: str, col: str) -> str:
         return self.at(f"{self.first} + {row}", col)
@@ -71,12 +79,12 @@ class Layout:
                 store.attr.name, store.cols, store.dtype, FIRST_ROWS[store.attr.kind]
             )
 
-        shared = {n: offset for cut in partition.cuts.values() for n, offset in cut.offsets.items()}
+        offsets = {n: at for cut in partition.cuts.values() for n, at in cut.offsets.items()}
+        shared = {node: at for node, at in offsets.items() if node not in partition.plan.shared}
         shared |= partition.private_offsets
         for node in in_order(stores):
             if node in shared:
-                buffer = Buffer("shared", shared[node], node.dtype, shared_stride(node), first="0")
-                self._buffers[node] = buffer
+                self._buffers[node] = _in_shared(node, shared[node])
             elif node in partition.plan.shared or node in partition.plan.local:
                 self._buffers[node] = self._in_arena(node.rows, node.cols, node.dtype, node.chunks)
 
@@ -84,6 +92,17 @@ class Layout:
         if node.op == "store":
             return self.named[node.attr.name]
         return self.named[node.attr] if node.op in ("state", "data") else self._buffers[node]
+
+    def within(self, cut: Cut) -> "Layout":
+        """The layout for a stage's own kernels, which find its repeated nodes in shared memory."""
+        inner = copy(self)
+        inner._buffers = self._buffers | {n: _in_shared(n, at) for n, at in cut.offsets.items()}
+        return inner
+
+    def row_of(self, table: Node, index: str, col: str) -> str:
+        """The C for a number in the row of `table` that `index` names."""
+        n_rows = "n_rows" if table.op == "data" else table.rows
+        return self[table].at(f"clamped({index}, {n_rows})", col)
 
     def _place_outside(self, name: str, cols: int, dtype: str, first: str) -> None:
         # Parameters are numbered: no name from a program goes into the source.
@@ -100,3 +119,7 @@ class Layout:
     def _aligned(self, size: int) -> int:
         """cuBLASLt's heuristic assumes 256 bytes."""
         return round_up(size, ALIGNMENT if self._partition.resident else 256)
+
+
+def _in_shared(node: Node, offset: int) -> Buffer:
+    return Buffer("shared", offset, node.dtype, shared_stride(node), first="0")

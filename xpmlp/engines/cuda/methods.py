@@ -7,11 +7,17 @@ import numpy as np
 
 from xpmlp.compiler.graph import BATCH, Graph, Node, count, in_chunks, reduces_batch
 from xpmlp.compiler.operands import FEW_USES, InPlace, in_place
+from xpmlp.engines.cuda.tiling import FRAGMENT
 
+BLOCKS_WANTED = 128  # About one for each multiprocessor of a large card.
 MOST_CHUNKS = 256  # About two for each multiprocessor of a large card.
 FEWEST_ROWS = 4
 ONE_BLOCK_READS = 2**20
 """The bytes that one thread block can fetch in the time that a few more launches would take."""
+SPLIT_BYTES = ONE_BLOCK_READS // 8
+"""The same, in the time of one launch."""
+FEWEST_COLUMNS = 16
+"""In a block's part of a product that is split."""
 
 
 class Method(NamedTuple):
@@ -24,6 +30,8 @@ class Method(NamedTuple):
     b_flipped: bool
     in_place: InPlace | None = None
     tf32: bool = False
+    tensor_cores: str | None = None
+    """The precision of a "fused" product, if that is below its dtype's."""
 
 
 @dataclass(frozen=True)
@@ -70,17 +78,48 @@ class ChooseMethods:
         own_rows = None if a_flipped else 2 if how else 0
         whole = tuple(i for i in range(len(args)) if i != own_rows)
         method = Method(a_flipped, b_flipped, how)
-        return graph.node("fused", args, node.shape, node.dtype, method, whole)
+        fused = graph.node("fused", args, node.shape, node.dtype, method, whole)
+        if node.rows is not BATCH:
+            return fused
+        if self._is_worth_splitting(fused):  # With `across` set, its users wait for the next phase.
+            return graph.node("fused", args, node.shape, node.dtype, method, whole, across=BATCH)
+        return self._perhaps_on_tensor_cores(graph, fused)
+
+    def _is_worth_splitting(self, node: Node) -> bool:
+        """Whether rows alone would give too few blocks, each long in reading all the weights."""
+        b = node.args[1]
+        is_heavy = count(b.rows, self.batch_size) * b.cols * itemsize(b.dtype) >= SPLIT_BYTES
+        is_short = self.batch_size < BLOCKS_WANTED * FEWEST_ROWS
+        return bool(is_heavy and is_short and node.cols >= 2 * FEWEST_COLUMNS)
+
+    def _perhaps_on_tensor_cores(self, graph: Graph, node: Node) -> Node:
+        """For a product that goes by rows of the batch, if a block's part fills a fragment."""
+        widths = node.args[1].shape if node.rows is BATCH else node.shape
+        sizes = *(count(x, self.batch_size) for x in widths), self.batch_size // BLOCKS_WANTED
+        if node.dtype != "float32" or min(sizes) < FRAGMENT:
+            return node
+        method = node.attr._replace(tensor_cores=self.precision)
+        return graph.node(node.op, node.args, node.shape, node.dtype, method, node.whole)
 
     def _perhaps_in_chunks(self, graph: Graph, node: Node) -> Node:
         """Worth it if the operands are large, beside a result for each chunk written and read."""
         chunks = min(MOST_CHUNKS, -(-self.batch_size // FEWEST_ROWS))
         read = self.batch_size * sum(x.cols * itemsize(x.dtype) for x in node.args[:2])
         results = chunks * count(node.rows, 0) * node.cols * itemsize(node.dtype)
-        if 2 * results > read or (read <= ONE_BLOCK_READS // 2 and self.batch_size < 4096):
+        # Without chunks, a few blocks each read all of the last operand.
+        by_each = self.batch_size * node.cols * itemsize(node.dtype)
+        pays = 2 * results <= read or by_each >= max(ONE_BLOCK_READS, results // 8)
+        if not pays or (read <= ONE_BLOCK_READS // 2 and self.batch_size < 4096):
             return node
+        if node.op == "fused":
+            node = self._perhaps_on_tensor_cores(graph, node)
         local = tuple(i for i, arg in enumerate(node.args) if arg.rows is BATCH)
         return in_chunks(graph, node, local, chunks)
+
+
+def is_split(node: Node) -> bool:
+    """Whether it is a product whose columns are shared out among thread blocks, as its rows are."""
+    return node.op == "fused" and node.rows is BATCH and node.across is BATCH
 
 
 def itemsize(dtype: str) -> int:

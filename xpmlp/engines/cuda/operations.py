@@ -2,7 +2,7 @@
 
 import math
 
-from xpmlp.compiler.graph import neutral
+from xpmlp.compiler.graph import REDUCTIONS, neutral
 
 FUNCTIONS = ["pow", "copysign", "floor", "ceil", "trunc", "sqrt", "exp", "expm1", "log", "log1p"]
 FUNCTIONS += ["tanh", "sin", "cos", "maximum", "minimum", "floor_divide"]
@@ -37,6 +37,10 @@ def neutral_in_c(reduction: str, dtype: str) -> str:
     if math.isinf(number := neutral(reduction, dtype)):
         return f"{'-' * (number < 0)}__int_as_float(0x7f800000)"
     return f"{number % 2**64}ull"
+
+
+def merge_in_c(reduction: str, c_type: str) -> str:
+    return f"[]({c_type} x, {c_type} y) {{ return {REDUCTIONS[reduction]}(x, y); }}"
 
 
 def expression(op: str, dtype: str, c_type: str, operands: list[str]) -> str:

@@ -55,11 +55,11 @@ __device__ inline i64 clamped(i64 index, i64 n_rows) {
     return u64(index) < u64(n_rows) ? index : n_rows - 1;
 }
 
-// The entry of a sparse row that lies in the `wanted` column, or else `stop`.
-__device__ inline i64 find(const int* columns, i64 start, i64 stop, int wanted) {
+// The first entry of a sparse row that lies in the `wanted` column or beyond, or else `stop`.
+__device__ inline i64 first_from(const int* columns, i64 start, i64 stop, int wanted) {
     for (i64 left = stop - start; left > 0; left /= 2)
         if (columns[start + left / 2] < wanted) start += left - left / 2;
-    return start < stop && columns[start] == wanted ? start : stop;
+    return start;
 }
 
 // Merge the values of each GROUP neighbouring threads of a warp. The whole warp must call it.
@@ -94,104 +94,40 @@ template <class T, class Read> __device__ inline T kth_largest(int n, int k, Rea
     return found;
 }
 
-// visit(entry, row_of(entry), j), for each entry whose row is below `rows`, and each j below `cols`.
+// visit(entry) in every thread, in order, for each entry below `n` that is chosen(entry).
 //
-// The whole block must call it. A cell is always visited by one thread, in the order of the entries.
-template <class RowOf, class Visit>
-__device__ inline void each_in_block(i64 n, int rows, int cols, RowOf row_of, Visit visit, unsigned* exchange) {
+// The whole block must call it. One thread asks about each entry, and `masks` spreads the answers.
+template <class Chosen, class Visit>
+__device__ inline void each_chosen(i64 n, Chosen chosen, Visit visit, unsigned* masks) {
 #pragma unroll 1
     for (i64 top = 0; top < n; top += THREADS) {
-        const unsigned own = top + thread() < n && row_of(top + thread()) < u64(rows);
+        const unsigned own = top + thread() < n && chosen(top + thread());
         const unsigned found = across<32>(own << thread() % 32, [](unsigned x, unsigned y) { return x | y; });
-        if (thread() % 32 == 0) exchange[thread() / 32] = found;
+        if (thread() % 32 == 0) masks[thread() / 32] = found;
         __syncthreads();
 #pragma unroll 1
         for (int warp = 0; warp < THREADS / 32; ++warp)
-            for (unsigned left = exchange[warp]; left; left &= left - 1) {
-                // The lowest bit's place is the exponent of that bit as a float.
-                const i64 entry = top + 32 * warp + (__float_as_uint(float(left & (0 - left))) >> 23) - 127;
-                const int i = row_of(entry);
-                for (int j = (thread() - unsigned(i) * cols) % THREADS; j < cols; j += THREADS) visit(entry, i, j);
-            }
+            // The lowest bit's place is the exponent of that bit as a float.
+            for (unsigned left = masks[warp]; left; left &= left - 1)
+                visit(top + 32 * warp + (__float_as_uint(float(left & (0 - left))) >> 23) - 127);
         __syncthreads();
     }
 }
 
-// COUNT threads of a block take turns along one axis. Their numbers are STRIDE apart, and each
-// holds TILE entries of the axis in registers.
-template <int COUNT, int STRIDE, int TILE = 1> struct Axis {
-    static constexpr int count = COUNT, stride = STRIDE, tile = TILE, reach = COUNT * TILE;
-    __device__ static int place() { return thread() / STRIDE % COUNT; }
+// visit(j) for this thread's cells in row `i`. A cell always falls to the same thread.
+template <class Visit> __device__ inline void each_own_cell(int i, int cols, Visit visit) {
+    for (int j = (thread() - unsigned(i) * cols) % THREADS; j < cols; j += THREADS) visit(j);
+}
+
+// Neighbouring numbers, down a column or along a row, that one instruction can load or store.
+template <class T, int ROWS, int COLS>
+struct alignas(sizeof(T) * ROWS * COLS < 16 ? sizeof(T) * ROWS * COLS : 16) Run {
+    static constexpr int rows = ROWS, cols = COLS, size = ROWS * COLS;
+    T at[size];
 };
 
-// A gap after every 32 numbers, so that those a power of two apart lie in different banks.
-__device__ inline unsigned spread(unsigned index) { return index + index / 32; }
-
-// write(i, j, total), where total gathers step(total, a(i, k), b(k, j)) over k, from `neutral`.
-//
-// The whole block must call it. The threads along K each take part of the sum, and their parts are
-// merged through `exchange` in a fixed order, so the result is the same in every run.
-template <class I, class J, class K, class T, class A, class B, class Next, class Merge, class Write>
-__device__ inline void contract(
-    int m, int n, i64 depth, T neutral, A a, B b, Next step, Merge merge, Write write, T* exchange
-) {
-    // As many loads in flight as there are registers for.
-    constexpr int LOADED = sizeof(T) * (I::tile + J::tile), UNROLL = LOADED > 32 ? 2 : LOADED > 20 ? 4 : 8;
-#pragma unroll 1
-    for (int top = 0; top < m; top += I::reach) {
-#pragma unroll 1
-        for (int left = 0; left < n; left += J::reach) {
-            // Entries past an edge are computed from the last valid one, and are not written.
-            int rows[I::tile], cols[J::tile];
-            T totals[I::tile][J::tile];
-#pragma unroll
-            for (int r = 0; r < I::tile; ++r) {
-                rows[r] = minimum(top + I::place() + r * I::count, m - 1);
-#pragma unroll
-                for (int c = 0; c < J::tile; ++c) {
-                    cols[c] = minimum(left + J::place() + c * J::count, n - 1);
-                    totals[r][c] = neutral;
-                }
-            }
-#pragma unroll UNROLL
-            for (int k = K::place(); k < int(depth); k += K::count) {
-                T across_row[J::tile];
-#pragma unroll
-                for (int c = 0; c < J::tile; ++c) across_row[c] = b(k, cols[c]);
-#pragma unroll
-                for (int r = 0; r < I::tile; ++r) {
-                    const T x = a(rows[r], k);
-#pragma unroll
-                    for (int c = 0; c < J::tile; ++c)
-                        totals[r][c] = step(totals[r][c], x, across_row[c]);
-                }
-            }
-#pragma unroll
-            for (int r = 0; r < I::tile; ++r) {
-#pragma unroll
-                for (int c = 0; c < J::tile; ++c) {
-                    const int i = top + I::place() + r * I::count;
-                    const int j = left + J::place() + c * J::count;
-                    if (K::count > 1) exchange[spread((r * J::tile + c) * THREADS + thread())] = totals[r][c];
-                    else if (i < m && j < n) write(i, j, totals[r][c]);
-                }
-            }
-            if (K::count == 1) continue;
-            __syncthreads();
-            for (int entry = thread(); entry < I::reach * J::reach; entry += THREADS) {
-                const int i = entry / J::reach, j = entry % J::reach;
-                if (top + i >= m || left + j >= n) continue;
-                const int parts = (i / I::count * J::tile + j / J::count) * THREADS
-                                + i % I::count * I::stride + j % J::count * J::stride;
-                T total = exchange[spread(parts)];
-#pragma unroll 8
-                for (int part = 1; part < K::count; ++part)
-                    total = merge(total, exchange[spread(parts + part * K::stride)]);
-                write(top + i, left + j, total);
-            }
-            __syncthreads();
-        }
-    }
+template <int ROWS, int COLS, class T> __device__ inline Run<T, ROWS, COLS>& run_from(T& first) {
+    return reinterpret_cast<Run<T, ROWS, COLS>&>(first);
 }
 
 // Copy memory that is aligned to, and a multiple of, 8 bytes.

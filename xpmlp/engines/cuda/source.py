@@ -11,7 +11,7 @@ from xpmlp.engines.cuda.partition import Partition, is_library
 from xpmlp.engines.cuda.resident import resident_kernel
 from xpmlp.engines.cuda.statements import Writer
 from xpmlp.engines.cuda.text import braced
-from xpmlp.engines.cuda.tiling import THREADS
+from xpmlp.engines.cuda.tiling import THREADS, Panels
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Source:
 
 def write_source(partition: Partition, layout: Layout) -> Source:
     writer = Writer(partition, layout)
-    lines = [f"#define THREADS {THREADS}", (files(__package__) / "prelude.cuh").read_text("utf-8")]
+    lines = [f"#define THREADS {THREADS}", *_headers(partition)]
     sequence: list[Launch | Node] = []
     if partition.resident:
         launch, kernel = resident_kernel(writer)
@@ -35,6 +35,14 @@ def write_source(partition: Partition, layout: Layout) -> Source:
             lines += kernel_lines(launch, "arena", layout, body)
             sequence.append(launch)
     return Source("\n".join(lines), tuple(sequence))
+
+
+def _headers(partition: Partition) -> list[str]:
+    names = ["prelude.cuh", "contract.cuh"]
+    schemes = (scheme for cut in partition.cuts.values() for scheme in cut.schemes.values())
+    if any(isinstance(scheme.tiling, Panels) for scheme in schemes):
+        names.append("tensor_cores.cuh")
+    return [(files(__package__) / name).read_text("utf-8") for name in names]
 
 
 def _phase(writer: Writer, name: str, stages: list[Stage]) -> tuple[Launch, list[str]]:
