@@ -16,6 +16,8 @@ from tests.cuda.builds import WORKLOADS, blocks_that_fit, built, launches_of, pt
 from xpmlp.engines.cuda import methods
 
 CUDA = {"backend": "cupy", "engine": "compiled"}
+DEPTHS = {"tf32": 8, "bfloat16": 16}
+"""The terms that a warp's WMMA instruction adds to each of 16 by 16 results."""
 CHUNKS = 16
 _FIELD = WORKLOADS["field"]
 _BATCH = _FIELD.batch_size // methods.MOST_CHUNKS * CHUNKS
@@ -58,10 +60,11 @@ def sparse_step(features: int, units: int, rows: int, stored: int) -> int:
 def print_field(precision: str | None) -> None:
     counts, source = field_step(precision), built("field", precision=precision).source
     launch, log = launches_of(source)[0], ptxas_log(source, "sm_90")
+    on_cores = counts["wmma.mma"] // 32 * 16 * 16 * DEPTHS.get(precision, 0)
     print(
         f"field, {precision or 'float32'}: {counts.total() / FIELD.batch_size:,.0f} instructions a "
-        f"row, {counts['fma.f32'] / counts.total():.0%} of them multiply-adds and "
-        f"{counts['wmma.mma'] / FIELD.batch_size:,.0f} on tensor cores; "
+        f"row, {counts['fma.f32'] / counts.total():.0%} of them multiply-adds; "
+        f"{on_cores / (FIELD.flops // 2):.0%} of the products' work on tensor cores; "
         f"{registers(launch, log)} registers, {launch.shared_bytes:,} bytes of shared memory, "
         f"{blocks_that_fit(launch, log)} blocks a multiprocessor"
     )

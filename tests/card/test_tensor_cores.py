@@ -12,32 +12,32 @@ SOURCE = r"""
 // c = a @ b, for matrices of 16 by 16. What `wrong` holds is added to right arguments.
 template <class Precision, By A, By B>
 __device__ void multiply(const float* a, const float* b, float* c, const int* wrong) {
-    using Core = Wmma<Precision, A, B>;
     using Stored = typename Precision::Stored;
     __shared__ __align__(32) Stored x[512], y[512];
     __shared__ __align__(32) float z[512];
     const int lane = threadIdx.x, shift = wrong[0] + lane * wrong[1], stride = 16 + wrong[2];
     for (int e = lane; e < 256; e += 32) {
-        x[A == By::row ? e : e % 16 * 16 + e / 16] = Precision::rounded(a[e]);
-        y[B == By::row ? e : e % 16 * 16 + e / 16] = Precision::rounded(b[e]);
+        x[A == ROW ? e : e % 16 * 16 + e / 16] = Precision::rounded(a[e]);
+        y[B == ROW ? e : e % 16 * 16 + e / 16] = Precision::rounded(b[e]);
     }
     __syncthreads();
     if (lane < wrong[3]) return;
     Totals totals = {};
-    for (int k = 0; k < 16; k += Precision::depth) Core::multiply_add(
-        totals,
-        Core::load_a(x + shift + k * (A == By::row ? 1 : 16), stride),
-        Core::load_b(y + k * (B == By::row ? 16 : 1), 16)
-    );
-    Core::store(z + wrong[4], 16 + wrong[5], totals);
+    for (int k = 0; k < 16; k += Precision::depth) {
+        Fragment p, q;
+        Precision::template load_a<A>(p, x + shift + k * (A == ROW ? 1 : 16), stride);
+        Precision::template load_b<B>(q, y + k * (B == ROW ? 16 : 1), 16);
+        Precision::template multiply_add<A, B>(totals, p, q);
+    }
+    Precision::store(z + wrong[4], 16 + wrong[5], totals);
     __syncthreads();
     for (int e = 0; e < 8; ++e) c[8 * lane + e] = z[8 * lane + e];
     for (int e = 0; e < 8; ++e) c[256 + 8 * lane + e] = totals.at[e];
 }
 #define KERNEL(P, A, B) extern "C" __global__ void P##_##A##_##B( \
     const float* a, const float* b, float* c, const int* wrong \
-) { multiply<P, By::A, By::B>(a, b, c, wrong); }
-#define KERNELS(P) KERNEL(P, row, row) KERNEL(P, row, col) KERNEL(P, col, row) KERNEL(P, col, col)
+) { multiply<P, A, B>(a, b, c, wrong); }
+#define KERNELS(P) KERNEL(P, ROW, ROW) KERNEL(P, ROW, COL) KERNEL(P, COL, ROW) KERNEL(P, COL, COL)
 KERNELS(Tf32) KERNELS(Bfloat16)
 """
 MISTAKES = "shift", "shift by lane", "stride", "idle lanes", "shift of c", "stride of c"
@@ -49,6 +49,8 @@ A, B = np.random.default_rng(0).integers(-99, 100, (2, 16, 16)).astype("float32"
 @pytest.fixture
 def multiply(cupy):
     """Gives the product, and the numbers of its fragment in the order of lanes and registers."""
+    if int(cupy.cuda.Device().compute_capability) < 80:
+        pytest.skip("needs compute capability 8.0")
     headers = (files("xpmlp.engines.cuda").joinpath(name).read_text() for name in HEADERS)
     code = "\n".join(["#define THREADS 32", *headers, SOURCE])
     module = cupy.RawModule(code=code, options=("--std=c++17",))
@@ -62,15 +64,8 @@ def multiply(cupy):
     return call
 
 
-@pytest.fixture
-def _sm_80(cupy):
-    if int(cupy.cuda.Device().compute_capability) < 80:
-        pytest.skip("needs compute capability 8.0")
-
-
-@pytest.mark.usefixtures("_sm_80")
 @pytest.mark.parametrize("precision", ["Tf32", "Bfloat16"])
-@pytest.mark.parametrize("layouts", ["row_row", "row_col", "col_row", "col_col"])
+@pytest.mark.parametrize("layouts", ["ROW_ROW", "ROW_COL", "COL_ROW", "COL_COL"])
 def test_a_product_is_right_and_its_fragment_is_scrambled(precision, layouts, multiply):
     stored, in_registers = multiply(f"{precision}_{layouts}").get()
     np.testing.assert_array_equal(stored, A @ B)
@@ -80,7 +75,6 @@ def test_a_product_is_right_and_its_fragment_is_scrambled(precision, layouts, mu
     assert not ((stored[:, :-1] == first) & (stored[:, 1:] == second)).any()
 
 
-@pytest.mark.usefixtures("_sm_80")
 @pytest.mark.parametrize(
     ("precision", "mistake", "right", "wrong", "words"),
     [
@@ -97,13 +91,7 @@ def test_a_product_is_right_and_its_fragment_is_scrambled(precision, layouts, mu
     ],
 )
 def test_breaking_a_rule_is_a_fault(precision, mistake, right, wrong, words, multiply, fault):
-    multiply(f"{precision}_row_row", **{mistake: right})
+    multiply(f"{precision}_ROW_ROW", **{mistake: right})
     assert not fault()
-    multiply(f"{precision}_row_row", **{mistake: wrong})
+    multiply(f"{precision}_ROW_ROW", **{mistake: wrong})
     assert words in fault()
-
-
-def test_a_card_without_tensor_cores_lacks_the_instructions(cupy, multiply, fault):
-    multiply("Tf32_row_row")
-    is_old = int(cupy.cuda.Device().compute_capability) < 80
-    assert ("an instruction that the card lacks" in fault()) == is_old

@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.counts import FIELD, field_step, sparse_step
+from benchmarks.counts import DEPTHS, FIELD, field_step, sparse_step
 
 pytestmark = pytest.mark.usefixtures("software_card")
 
@@ -16,7 +16,7 @@ def test_half_of_fields_instructions_are_the_multiply_adds_that_it_needs():
 
 
 @pytest.mark.usefixtures("tensor_cores")
-@pytest.mark.parametrize(("precision", "depth"), [("tf32", 8), ("bfloat16", 16)])
+@pytest.mark.parametrize(("precision", "depth"), DEPTHS.items())
 def test_with_a_precision_all_but_fields_last_layer_is_on_tensor_cores(precision, depth):
     counts = field_step(precision)
     assert counts["wmma.mma"] // 32 * 16 * 16 * depth == MULTIPLY_ADDS - IN_THE_LAST_LAYER

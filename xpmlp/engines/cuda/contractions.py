@@ -56,7 +56,7 @@ class Contraction:
     def _on_cores(self, panels: Panels) -> tuple[str, list[str]]:
         """The template that multiplies on tensor cores, which has no more arguments."""
         method = self.node.attr
-        stored = ("By::col" if flipped else "By::row" for flipped in method[:2])
+        stored = ("COL" if flipped else "ROW" for flipped in method[:2])
         sizes = panels.rows, panels.cols, panels.depth, run_length(self.node)
         choices = method.tensor_cores.capitalize(), *stored, *map(str, sizes)
         return f"multiply_on_tensor_cores<{', '.join(choices)}>", []

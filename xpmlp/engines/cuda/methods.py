@@ -48,8 +48,9 @@ class ChooseMethods:
             return graph.node(
                 node.op, node.args, node.shape, node.dtype, None, node.whole, node.rows
             )
-        if node.op in ("fused", "fold") and reduces_batch(node):
-            return self._perhaps_in_chunks(graph, node)
+        if node.op in ("fused", "fold") and (chunks := self._chunks(node)):
+            local = tuple(i for i, arg in enumerate(node.args) if arg.rows is BATCH)
+            return in_chunks(graph, node, local, chunks)
         return node
 
     def _is_wide(self, node: Node) -> bool:
@@ -79,42 +80,37 @@ class ChooseMethods:
         whole = tuple(i for i in range(len(args)) if i != own_rows)
         method = Method(a_flipped, b_flipped, how)
         fused = graph.node("fused", args, node.shape, node.dtype, method, whole)
-        if node.rows is not BATCH:
-            return fused
-        if self._is_worth_splitting(fused):  # With `across` set, its users wait for the next phase.
-            return graph.node("fused", args, node.shape, node.dtype, method, whole, across=BATCH)
-        return self._perhaps_on_tensor_cores(graph, fused)
+        if (node.rows is BATCH or self._chunks(fused)) and self._suits_tensor_cores(node):
+            method = method._replace(tensor_cores=self.precision)
+        across = BATCH if self._is_worth_splitting(node) else None  # Its users then wait a phase.
+        return graph.node("fused", args, node.shape, node.dtype, method, whole, across)
 
-    def _is_worth_splitting(self, node: Node) -> bool:
-        """Whether rows alone would give too few blocks, each long in reading all the weights."""
-        b = node.args[1]
-        is_heavy = count(b.rows, self.batch_size) * b.cols * itemsize(b.dtype) >= SPLIT_BYTES
-        is_short = self.batch_size < BLOCKS_WANTED * FEWEST_ROWS
-        return bool(is_heavy and is_short and node.cols >= 2 * FEWEST_COLUMNS)
-
-    def _perhaps_on_tensor_cores(self, graph: Graph, node: Node) -> Node:
-        """For a product that goes by rows of the batch, if a block's part fills a fragment."""
-        widths = node.args[1].shape if node.rows is BATCH else node.shape
+    def _suits_tensor_cores(self, product: Node) -> bool:
+        """Whether a block's part of a product that goes by rows of the batch fills a fragment."""
+        widths = product.args[1].shape if product.rows is BATCH else product.shape
         sizes = *(count(x, self.batch_size) for x in widths), self.batch_size // BLOCKS_WANTED
-        if node.dtype != "float32" or min(sizes) < FRAGMENT:
-            return node
-        method = node.attr._replace(tensor_cores=self.precision)
-        return graph.node(node.op, node.args, node.shape, node.dtype, method, node.whole)
+        return product.dtype == "float32" and min(sizes) >= FRAGMENT
 
-    def _perhaps_in_chunks(self, graph: Graph, node: Node) -> Node:
-        """Worth it if the operands are large, beside a result for each chunk written and read."""
+    def _is_worth_splitting(self, product: Node) -> bool:
+        """Whether rows alone would give too few blocks, each long in reading all the weights."""
+        b = product.args[1]
+        is_short = product.rows is BATCH and self.batch_size < BLOCKS_WANTED * FEWEST_ROWS
+        is_heavy = count(b.rows, self.batch_size) * b.cols * itemsize(b.dtype) >= SPLIT_BYTES
+        return bool(is_short and is_heavy and product.cols >= 2 * FEWEST_COLUMNS)
+
+    def _chunks(self, node: Node) -> int:
+        """How many chunks a reduction over the batch should go in, or 0.
+
+        They pay if the operands are large, beside a result for each chunk written and read.
+        """
         chunks = min(MOST_CHUNKS, -(-self.batch_size // FEWEST_ROWS))
         read = self.batch_size * sum(x.cols * itemsize(x.dtype) for x in node.args[:2])
+        if not reduces_batch(node) or (read <= ONE_BLOCK_READS // 2 and self.batch_size < 4096):
+            return 0
         results = chunks * count(node.rows, 0) * node.cols * itemsize(node.dtype)
         # Without chunks, a few blocks each read all of the last operand.
         by_each = self.batch_size * node.cols * itemsize(node.dtype)
-        pays = 2 * results <= read or by_each >= max(ONE_BLOCK_READS, results // 8)
-        if not pays or (read <= ONE_BLOCK_READS // 2 and self.batch_size < 4096):
-            return node
-        if node.op == "fused":
-            node = self._perhaps_on_tensor_cores(graph, node)
-        local = tuple(i for i, arg in enumerate(node.args) if arg.rows is BATCH)
-        return in_chunks(graph, node, local, chunks)
+        return chunks if 2 * results <= read or by_each >= max(ONE_BLOCK_READS, results // 8) else 0
 
 
 def is_split(node: Node) -> bool:

@@ -3,64 +3,40 @@
 // Which number of a matrix lies in which register of a fragment is the card's own affair, so every
 // fragment comes from shared memory and goes back there. WMMA wants each address to be a multiple of
 // 32 bytes, and each stride a multiple of what one thread holds: 16 bytes, or 32 of totals.
+//
+// The instructions are reached by the compiler's own functions, as `mma.h` reaches them. That header
+// needs packages that a user may lack, and with inline PTX in their place NVRTC 13.0 can hang.
 
-struct Fragment { unsigned at[4]; };
+struct Fragment { int at[4]; };
 struct Totals { float at[8]; };
+enum By { ROW, COL };  // How an operand is stored.
 
-// A precision: how it keeps a number, and how many terms one instruction sums.
-struct Tf32 {
-    using Stored = unsigned;
-    static constexpr int depth = 8;
-    __device__ static Stored rounded(float x) {
-        Stored bits;
-        asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
-        return bits;
-    }
-};
-
-struct Bfloat16 {
-    using Stored = unsigned short;
-    static constexpr int depth = 16;
-    __device__ static Stored rounded(float x) {
-        Stored bits;
-        asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
-        return bits;
-    }
-};
-
-// An operand is stored by rows or by columns.
-enum class By { row, col };
-
-// The instructions for 16 rows and 16 columns of a result. Each needs the whole warp.
-template <class Precision, By A, By B> struct Wmma;
-
-#define SHARED(pointer) "r"(unsigned(__cvta_generic_to_shared(pointer)))
-#define FOUR(kind, x, from) kind(x.at[from]), kind(x.at[from + 1]), kind(x.at[from + 2]), kind(x.at[from + 3])
-#define LOAD(matrix, form) \
-    __device__ static Fragment load_##matrix(const void* from, int stride) { \
-        Fragment x; \
-        asm volatile("wmma.load." #matrix ".sync.aligned." form " {%0, %1, %2, %3}, [%4], %5;" \
-            : FOUR("=r", x, 0) : SHARED(from), "r"(stride) : "memory"); \
-        return x; \
-    }
-#define WMMA(Precision, shape, type, A, B) \
-    template <> struct Wmma<Precision, By::A, By::B> { \
-        LOAD(a, #A "." shape ".shared." type) \
-        LOAD(b, #B "." shape ".shared." type) \
-        __device__ static void multiply_add(Totals& c, const Fragment& a, const Fragment& b) { \
-            asm volatile("wmma.mma.sync.aligned." #A "." #B "." shape ".f32." type "." type ".f32" \
-                " {%0, %1, %2, %3, %4, %5, %6, %7}, {%8, %9, %10, %11}, {%12, %13, %14, %15}," \
-                " {%0, %1, %2, %3, %4, %5, %6, %7};" \
-                : FOUR("+f", c, 0), FOUR("+f", c, 4) : FOUR("r", a, 0), FOUR("r", b, 0)); \
+// A precision: how it keeps a number, and the instructions that give 16 rows and 16 columns of a
+// result, `depth` terms at a time. Each needs the whole warp.
+#define PRECISION(Name, Bits, DEPTH, rounding, constraint, prefix, store_totals) \
+    struct Name { \
+        using Stored = Bits; \
+        static constexpr int depth = DEPTH; \
+        __device__ static Stored rounded(float x) { \
+            Stored bits; \
+            asm(rounding " %0, %1;" : constraint(bits) : "f"(x)); \
+            return bits; \
+        } \
+        template <By A> __device__ static void load_a(Fragment& a, const Stored* from, int stride) { \
+            prefix##_ld_a(a.at, (const int*)from, stride, A); \
+        } \
+        template <By B> __device__ static void load_b(Fragment& b, const Stored* from, int stride) { \
+            prefix##_ld_b(b.at, (const int*)from, stride, B); \
+        } \
+        template <By A, By B> __device__ static void multiply_add(Totals& c, Fragment a, Fragment b) { \
+            prefix##_mma_f32(c.at, a.at, b.at, c.at, 2 * A + B, 0); \
         } \
         __device__ static void store(float* to, int stride, const Totals& c) { \
-            asm volatile("wmma.store.d.sync.aligned.row." shape ".shared.f32" \
-                " [%8], {%0, %1, %2, %3, %4, %5, %6, %7}, %9;" \
-                :: FOUR("f", c, 0), FOUR("f", c, 4), SHARED(to), "r"(stride) : "memory"); \
+            store_totals(to, c.at, stride, ROW); \
         } \
     };
-#define IN_EACH_PRECISION(A, B) WMMA(Tf32, "m16n16k8", "tf32", A, B) WMMA(Bfloat16, "m16n16k16", "bf16", A, B)
-IN_EACH_PRECISION(row, row) IN_EACH_PRECISION(row, col) IN_EACH_PRECISION(col, row) IN_EACH_PRECISION(col, col)
+PRECISION(Tf32, unsigned, 8, "cvt.rna.tf32.f32", "=r", __mma_tf32_m16n16k8, __mma_m16n16k8_st_c_f32)
+PRECISION(Bfloat16, unsigned short, 16, "cvt.rn.bf16.f32", "=h", __mma_bf16_m16n16k16, __hmma_m16n16k16_st_c_f32)
 
 // WIDTH by DEPTH numbers of an operand in shared memory, rounded, and lying as they did before.
 template <class Precision, int WIDTH, int DEPTH, bool ALONG_K> struct Panel {
@@ -72,28 +48,31 @@ template <class Precision, int WIDTH, int DEPTH, bool ALONG_K> struct Panel {
     __device__ Stored* at(int x, int k) const { return cells + (ALONG_K ? x * stride + k : k * stride + x); }
     __device__ Stored* end() const { return cells + rows * stride; }
 
+    // Where this thread's run of N numbers lies in one turn, if the panel reaches that far.
+    struct Place { int x, k; bool exists; };
+    template <int N> __device__ static Place place(int turn) {
+        const unsigned cell = (turn * THREADS + thread()) * N;
+        const int row = cell / cols, col = cell % cols;
+        return {ALONG_K ? row : col, ALONG_K ? col : row, rows * cols % (THREADS * N) == 0 || row < rows};
+    }
+
     // Take the numbers from (x0, k0) on, with zeros beyond an operand of this width and depth.
     template <class Read> __device__ void fill(Read read, int x0, int k0, int width, int depth) const {
         using Piece = decltype(read(0, 0));
-        constexpr int N = Piece::size, RUNS = rows * cols / N, TURNS = (RUNS + THREADS - 1) / THREADS;
-        const auto each_run = [&](auto visit) {
-#pragma unroll
-            for (int turn = 0; turn < TURNS; ++turn) {
-                const unsigned run = turn * THREADS + thread();
-                const int row = run / (cols / N), col = run % (cols / N) * N;
-                if (RUNS % THREADS == 0 || run < RUNS) visit(turn, ALONG_K ? row : col, ALONG_K ? col : row);
-            }
-        };
+        constexpr int N = Piece::size, TURNS = (rows * cols / N + THREADS - 1) / THREADS;
         Piece pieces[TURNS] = {};  // Every load comes before the first store, so they wait together.
-        each_run([&](int turn, int x, int k) {
-            if (x0 + x < width && k0 + k < depth) pieces[turn] = read(x0 + x, k0 + k);
-        });
-        each_run([&](int turn, int x, int k) {
+#pragma unroll
+        for (int turn = 0; turn < TURNS; ++turn) {
+            const Place p = place<N>(turn);
+            if (p.exists && x0 + p.x < width && k0 + p.k < depth) pieces[turn] = read(x0 + p.x, k0 + p.k);
+        }
+#pragma unroll
+        for (int turn = 0; turn < TURNS; ++turn) {
             Run<Stored, 1, N> rounded;
 #pragma unroll
             for (int e = 0; e < N; ++e) rounded.at[e] = Precision::rounded(pieces[turn].at[e]);
-            run_from<1, N>(*at(x, k)) = rounded;
-        });
+            if (const Place p = place<N>(turn); p.exists) run_from<1, N>(*at(p.x, p.k)) = rounded;
+        }
     }
 };
 
@@ -103,12 +82,11 @@ template <class Precision, By A_BY, By B_BY, int ROWS, int COLS, int DEPTH, int 
 __device__ inline void multiply_on_tensor_cores(
     int m, int n, int depth, A a, B b, Result result, bool fresh, float* exchange
 ) {
-    using Core = Wmma<Precision, A_BY, B_BY>;
     constexpr int TILES = ROWS / 16 * (COLS / 16), SIDE_BY_SIDE = (TILES * 32 + THREADS - 1) / THREADS;
     constexpr int STRIDE = COLS + 8;
     static_assert(COLS / 16 % SIDE_BY_SIDE == 0, "a warp's tiles share their rows");
-    const Panel<Precision, ROWS, DEPTH, A_BY == By::row> x{(typename Precision::Stored*)exchange};
-    const Panel<Precision, COLS, DEPTH, B_BY == By::col> y{x.end()};
+    const Panel<Precision, ROWS, DEPTH, A_BY == ROW> x{(typename Precision::Stored*)exchange};
+    const Panel<Precision, COLS, DEPTH, B_BY == COL> y{x.end()};
     const unsigned tile = thread() / 32 * SIDE_BY_SIDE;
     const int row = tile / (COLS / 16) * 16, col = tile % (COLS / 16) * 16;
     const bool has_tiles = TILES * 32 >= THREADS || tile < TILES;
@@ -123,16 +101,19 @@ __device__ inline void multiply_on_tensor_cores(
                 __syncthreads();
 #pragma unroll
                 for (int k = 0; has_tiles && k < DEPTH; k += Precision::depth) {
-                    const Fragment from_a = Core::load_a(x.at(row, k), x.stride);
+                    Fragment from_a, from_b;
+                    Precision::template load_a<A_BY>(from_a, x.at(row, k), x.stride);
 #pragma unroll
-                    for (int t = 0; t < SIDE_BY_SIDE; ++t)
-                        Core::multiply_add(totals[t], from_a, Core::load_b(y.at(col + 16 * t, k), y.stride));
+                    for (int t = 0; t < SIDE_BY_SIDE; ++t) {
+                        Precision::template load_b<B_BY>(from_b, y.at(col + 16 * t, k), y.stride);
+                        Precision::template multiply_add<A_BY, B_BY>(totals[t], from_a, from_b);
+                    }
                 }
                 __syncthreads();
             }
 #pragma unroll
             for (int t = 0; has_tiles && t < SIDE_BY_SIDE; ++t)
-                Core::store(exchange + row * STRIDE + col + 16 * t, STRIDE, totals[t]);
+                Precision::store(exchange + row * STRIDE + col + 16 * t, STRIDE, totals[t]);
             __syncthreads();
             for (unsigned run = thread(); run < ROWS * COLS / RUN; run += THREADS) {
                 const int i = run / (COLS / RUN), j = run % (COLS / RUN) * RUN;
