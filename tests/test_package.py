@@ -87,7 +87,8 @@ def test_the_wheel_holds_the_whole_package_and_nothing_else(wheel):
     with ZipFile(wheel) as archive:
         shipped = {name for name in archive.namelist() if ".dist-info/" not in name}
     modules = {path.relative_to(ROOT).as_posix() for path in (ROOT / "xpmlp").rglob("*.py")}
-    assert shipped == modules | {"xpmlp/py.typed", "xpmlp/engines/cuda/prelude.cuh"}
+    headers = {f"xpmlp/engines/cuda/{name}.cuh" for name in ("prelude", "contract", "tensor_cores")}
+    assert shipped == modules | headers | {"xpmlp/py.typed"}
 
 
 @pytest.mark.parametrize("cuda", [12, 13])

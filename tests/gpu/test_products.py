@@ -22,6 +22,7 @@ from xpmlp.engines import Launcher
 from xpmlp.engines.cuda import build, methods, partition
 from xpmlp.engines.cuda.tiling import Panels
 from xpmlp.engines.interface import Job
+from xpmlp.exactness import exact_products
 
 
 @pytest.fixture
@@ -130,6 +131,18 @@ def test_a_narrow_or_float64_product_ignores_the_precision(gpu, outputs, dtype):
     rng = np.random.default_rng(0)
     arrays = [rng.standard_normal(x, dtype) for x in ((64, 32), (64, outputs), (32, outputs))]
     assert_same_bits(multiplied(gpu, *arrays, 64, "bfloat16"), multiplied(gpu, *arrays, 64))
+
+
+@pytest.mark.usefixtures("_few_blocks")
+def test_an_exact_product_ignores_the_precision(gpu):
+    def program(values, batch, *, xp):
+        with exact_products():
+            return {"z": batch.rows_of(values["x"]) @ values["w"]}
+
+    x = np.random.default_rng(0).standard_normal((64, 32), np.float32)
+    job = Job(program, {"x": gpu.asarray(x)}, {"w": gpu.asarray(np.eye(32, dtype="f4"))}, 64, 64)
+    advance(run := start(job, Launcher(gpu, "compiled", precision="bfloat16")), 1)
+    np.testing.assert_array_equal(run.results()["z"].get(), x)
 
 
 @pytest.mark.usefixtures("_any_product_is_split")

@@ -7,6 +7,7 @@ import numpy as np
 
 from xpmlp.compiler.graph import BATCH, Graph, Node, count, in_chunks, reduces_batch
 from xpmlp.compiler.operands import FEW_USES, InPlace, in_place
+from xpmlp.compiler.precision import may_be_rounded
 from xpmlp.engines.cuda.tiling import FRAGMENT
 
 BLOCKS_WANTED = 128  # About one for each multiprocessor of a large card.
@@ -89,7 +90,7 @@ class ChooseMethods:
         """Whether a block's part of a product that goes by rows of the batch fills a fragment."""
         widths = product.args[1].shape if product.rows is BATCH else product.shape
         sizes = *(count(x, self.batch_size) for x in widths), self.batch_size // BLOCKS_WANTED
-        return product.dtype == "float32" and min(sizes) >= FRAGMENT
+        return may_be_rounded(product) and min(sizes) >= FRAGMENT
 
     def _is_worth_splitting(self, product: Node) -> bool:
         """Whether rows alone would give too few blocks, each long in reading all the weights."""
