@@ -5,6 +5,7 @@ For each it prints, as JSON, how far the compiled engine ends from the NumPy ref
 
 import json
 import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from xpmlp.arrays import Array
 from xpmlp.backend import to_numpy
 from xpmlp.maths.optimizers import SGD
 from xpmlp.model import MLP
+from xpmlp.model.many import fit_many, predict_many
 
 
 class Case(NamedTuple):
@@ -28,7 +30,7 @@ class Case(NamedTuple):
     def model(self, **options: Any) -> MLP:
         # At relu's kink, a rounding error would become a different gradient.
         activations = ["tanh"] * (len(self.sizes) - 2) + ["softmax"]
-        return MLP(self.sizes, activations, seed=0, **options)
+        return MLP(self.sizes, activations, **{"seed": 0, **options})
 
     def trained(self, data: tuple[Array, Array] | None = None, **options: Any) -> list[Array]:
         """The weights, biases and predictions, on the host.
@@ -39,12 +41,25 @@ class Case(NamedTuple):
         net.fit(x, y, optimizer=SGD(0.1, momentum=0.9), epochs=4, batch_size=self.batch_size)
         return [to_numpy(array) for array in (*net.weights, *net.biases, net.predict(x))]
 
-    def error(self, backend: str) -> float:
-        """The largest relative error of any array, in the 2-norm. NaN is the largest of all."""
-        actual = self.trained(backend=backend, engine="compiled")
-        expected = self.trained(backend="numpy", engine="reference")
-        pairs = zip(actual, expected, strict=True)
-        return float(np.max([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs]))
+    def trained_together(self, **options: Any) -> list[Array]:
+        """The weights and predictions of two networks that differ in seed and rate, on the host.
+
+        The second takes a step less in each epoch. Both are scored on rows picked for them.
+        """
+        nets, (x, y) = [self.model(seed=seed, **options) for seed in (0, 1)], self.data()
+        rows, held = [np.arange(len(x))[::-1], np.arange(4, len(x))], [[0, 1, 2], [3, 2, 1]]
+        given = {"optimizer": [SGD(0.1), SGD(0.2)], "epochs": 2, "batch_size": self.batch_size}
+        histories = fit_many(nets, x, y, rows=rows, validation_rows=held, **given)  # type: ignore[arg-type]
+        losses = np.array([history.loss + history.validation_loss for history in histories])
+        weights = [to_numpy(array) for net in nets for array in net.weights]
+        return [*weights, losses, predict_many(nets, x)]
+
+
+def error(trained: Callable[..., list[Array]], backend: str) -> float:
+    """The largest relative error of any array, in the 2-norm. NaN is the largest of all."""
+    actual = trained(backend=backend, engine="compiled")
+    pairs = zip(actual, trained(backend="numpy", engine="reference"), strict=True)
+    return float(np.max([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs]))
 
 
 CASES = {
@@ -55,6 +70,8 @@ CASES = {
     "library": Case((392, 400, 5), 440),
 }
 """Small networks that reach each way in which the CUDA engine launches a step."""
+TRIALS: dict[str, Callable[..., list[Array]]] = {name: x.trained for name, x in CASES.items()}
+TRIALS |= {f"{name}, together": CASES[name].trained_together for name in ("resident", "phases")}
 
 if __name__ == "__main__":
-    print(json.dumps({name: case.error(sys.argv[1]) for name, case in CASES.items()}))
+    print(json.dumps({name: error(trained, sys.argv[1]) for name, trained in TRIALS.items()}))

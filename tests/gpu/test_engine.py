@@ -35,7 +35,7 @@ from xpmlp import MLP, SGD, Adam, RMSprop
 from xpmlp.backend import NUMPY
 from xpmlp.compiler.graph import ELEMENTWISE
 from xpmlp.engines import Launcher
-from xpmlp.engines.cuda import build, engine, layout, methods
+from xpmlp.engines.cuda import build, engine, launches, layout, methods
 from xpmlp.engines.cuda.operations import OPERATIONS
 from xpmlp.engines.interface import Job
 from xpmlp.maths.schedules import StepDecay, WarmUp
@@ -270,7 +270,7 @@ def test_many_steps_go_in_one_graph_with_no_wait_between(software_card, cupy, mo
         return {"total": total, "log": total}
 
     monkeypatch.setattr(build, "is_small", lambda *_: False)
-    monkeypatch.setattr(engine, "MOST_LAUNCHES_A_GRAPH", 16)
+    monkeypatch.setattr(launches, "MOST_LAUNCHES_A_GRAPH", 16)
     job = Job(program, {"x": np.ones((17, 1))}, {"total": np.zeros(())}, 17, 2)
     with cupy.cuda.Stream(non_blocking=True):
         started = start(job, Launcher(NUMPY, "compiled"))

@@ -6,7 +6,7 @@ import pytest
 
 from tests.helpers import CUDA, assert_close, assert_same_bits
 from xpmlp.engines.cuda import cublaslt
-from xpmlp.engines.cuda.engine import CudaRun
+from xpmlp.engines.cuda.launches import Kernels
 from xpmlp.trial import CASES
 
 
@@ -36,19 +36,19 @@ def test_a_captured_product_replays_on_new_operands_and_allocates_nothing(
 
 @pytest.mark.parametrize("kind", ["phases", "library"])
 def test_graphs_replay_after_the_pool_is_emptied_and_refilled(kind, cupy, runs, monkeypatch):
-    expected, replay, litter, replays = CASES[kind].trained(**CUDA), CudaRun._replay, [], []
+    expected, replay, litter, replays = CASES[kind].trained(**CUDA), Kernels._replay, [], []
 
-    def disturbed(run, *key):
-        replays.append(run._graphs.get(key) is not None)
+    def disturbed(kernels, work, *key):
+        replays.append(work.space.graphs.get(key) is not None)
         litter.clear()
         cupy.get_default_memory_pool().free_all_blocks()
         litter.extend(cupy.empty(2**power, "uint8") for power in range(9, 27))
         for array in litter:
             array.data.memset_async(255, array.size)
-        replay(run, *key)
+        replay(kernels, work, *key)
         assert all(array.get().min() == 255 for array in litter)
 
-    monkeypatch.setattr(CudaRun, "_replay", disturbed)
+    monkeypatch.setattr(Kernels, "_replay", disturbed)
     assert_same_bits(CASES[kind].trained(**CUDA), expected)
     assert any(replays)
 

@@ -11,6 +11,7 @@ from xpmlp.data.sources import MOST_ORDERS_AHEAD, ArraySource
 from xpmlp.engines import Launcher
 from xpmlp.engines.step import CompiledStep
 from xpmlp.maths.architecture import Architecture
+from xpmlp.training.loop import train
 from xpmlp.training.state import RandomState, TrainState
 from xpmlp.training.steps import Train
 from xpmlp.training.trainer import Trainer
@@ -32,7 +33,7 @@ def assert_follows_a_plain_loop(launcher):
     )
     for rate, epochs in plan:
         trainer.switch_to(CompiledStep(Train(network, SGD(rate))))
-        trainer.train(epochs)
+        train(trainer, trainer.epochs + epochs)
 
     rates = [rate for rate, epochs in plan for _ in range(epochs)]
     for rate, order in zip(rates, orders, strict=True):

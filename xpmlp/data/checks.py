@@ -9,6 +9,7 @@ from xpmlp.backend import NUMPY, Backend, library_of, to_numpy
 from xpmlp.data.ranges import BadValue, check_range, first_bad
 from xpmlp.data.sparse import is_sparse, sparse_inputs
 from xpmlp.data.weights import ClassWeight, check_any_weight, relative_weights
+from xpmlp.engines.interface import FINITE_PROOFS
 from xpmlp.maths.activations import Softmax
 from xpmlp.maths.losses import CrossEntropy
 from xpmlp.maths.network import Network
@@ -29,6 +30,9 @@ def dataset(
     class_weight: ClassWeight = None,
 ) -> Arrays:
     """Inputs, targets and sample weights, as matrices with the same number of rows."""
+    if backend is not NUMPY and backend.on_gpu and _is_short(x) and _is_short(y):
+        data = dataset(network, NUMPY, x, y, weights, prefix, class_weight)  # Nothing waits.
+        return {name: backend.asarray(array) for name, array in data.items()}
     x = inputs(network, backend, x, f"{prefix}x")
     if not x.shape[0]:
         raise ValueError(f"{prefix}x has shape {x.shape}. Pass at least one row.")
@@ -41,6 +45,11 @@ def dataset(
     if weights is not None or class_weight is not None:
         data["sample_weight"] = backend.asarray(relative_weights(network, data, class_weight))
     return contiguous(data)
+
+
+def _is_short(array: Array) -> bool:
+    """Whether it is a host array that takes less time to check there than a GPU takes to answer."""
+    return type(array) is np.ndarray and array.size <= 2**17
 
 
 def contiguous(data: Arrays) -> Arrays:
@@ -117,7 +126,7 @@ def numeric(name: str, value: Array, backend: Backend) -> Array:
 def first_nonfinite(arrays: Arrays, backend: Backend) -> str | None:
     """The name of the first array that holds NaN or infinity, if any. A GPU is waited for once."""
     suspects = {name: x for name, x in arrays.items() if not _is_small_and_tame(x)}
-    if not suspects:
+    if not suspects or _are_proved_finite(suspects, backend):
         return None
     with backend.active():
         xp = backend.xp
@@ -128,6 +137,8 @@ def first_nonfinite(arrays: Arrays, backend: Backend) -> str | None:
 def check_finite(name: str, array: Array, dtype: str, backend: Backend) -> None:
     """Refuse NaN, infinity, and numbers that would become infinite as `dtype`."""
     if not _is_small_and_tame(array) and backend.xp.isdtype(array.dtype, "real floating"):
+        if backend.on_gpu and array.dtype == dtype and _are_proved_finite({name: array}, backend):
+            return
         largest = float(np.finfo(dtype).max)
         cure = (
             f"Values must be finite and fit in {dtype}: fill in, rescale or drop NaN and infinity."
@@ -139,6 +150,10 @@ def check_unmasked(name: str, value: Array) -> None:
     """Refuse masked values. NumPy and scikit-learn would use whatever lies under the mask."""
     if hasattr(value, "mask") and np.ma.is_masked(value):  # `np.ma` is slow to load.
         raise ValueError(f"{name} has masked values. Fill them in or drop their rows.")
+
+
+def _are_proved_finite(arrays: Arrays, backend: Backend) -> bool:
+    return backend.name in FINITE_PROOFS and FINITE_PROOFS[backend.name](arrays)
 
 
 def _is_small_and_tame(array: Array) -> bool:

@@ -50,12 +50,17 @@ def compressed_rows(name: str, matrix: Any) -> Any:
     return matrix
 
 
-def sparse_inputs(network: Network, name: str, matrix: Any) -> SciPySparse:
-    """A user's sparse `x`, checked. Its values are converted and scaled now, and not in a step."""
+def first_layer(network: Network) -> Any:
+    """The layer that reads the inputs."""
     first = network.layers[0]
     while type(first) is Sequential:
         first = first.layers[0]
-    if not (isinstance(first, Dense) and is_ours(first)):
+    return first
+
+
+def sparse_inputs(network: Network, name: str, matrix: Any) -> SciPySparse:
+    """A user's sparse `x`, checked. Its values are converted and scaled now, and not in a step."""
+    if not (isinstance(first := first_layer(network), Dense) and is_ours(first)):
         raise TypeError(f"{name} is sparse, which only a Dense layer reads. Pass {name}.toarray().")
     matrix = compressed_rows(name, matrix)
     with np.errstate(over="ignore"):

@@ -1,5 +1,6 @@
 """Reading more rows than fit: which of them make up each window, and the memory they go in."""
 
+import math
 import mmap
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -118,7 +119,9 @@ def room_on(backend: Backend) -> float:
     """The bytes of a GPU's memory that data may take."""
     with backend.active():
         free, _ = backend.xp.cuda.runtime.memGetInfo()
-        return float(SHARE_OF_GPU * (free + backend.xp.get_default_memory_pool().free_bytes()))
+        pool = backend.xp.get_default_memory_pool()
+        allowed = pool.get_limit() - pool.used_bytes() if pool.get_limit() else math.inf
+        return float(SHARE_OF_GPU * min(free + pool.free_bytes(), allowed))
 
 
 def _rows_that_fit(data: Arrays, size: int) -> int:

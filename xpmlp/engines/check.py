@@ -28,7 +28,7 @@ _failures: dict[str, str | None] = {}
 
 
 def check_backend(backend: BackendChoice = "cupy") -> float:
-    """Train five small networks on a backend's compiled engine, and compare them with NumPy's.
+    """Train a few small networks on a backend's compiled engine, and compare them with NumPy's.
 
     It returns the largest relative error in their weights and predictions. The work is done in
     another process, so not even a fault on the card harms this one. `engine="auto"` runs this

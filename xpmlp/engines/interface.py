@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from xpmlp.arrays import Array, Arrays, Namespace
+from xpmlp.backend import library_of
 from xpmlp.compiler.trace import Traced
 from xpmlp.sparse import Sparse
 
 LOG_LENGTH = 2**14
 NONFINITE = "nonfinite"
 """A scalar that a program may log. It is NaN if what the program read may not all be finite."""
+FINITE_PROOFS: dict[str, Callable[[Arrays], bool]] = {}
+"""For each backend whose engine is in use and has one, a quick proof that arrays are all finite."""
 
 
 def nonfinite_flag(arrays: Iterable[Array], xp: Namespace) -> Array:
@@ -60,13 +63,38 @@ class Program(Protocol):
     def __call__(self, values: Arrays, batch: Batch, *, xp: Namespace) -> Arrays: ...
 
 
+@dataclass(frozen=True, eq=False)
+class Picked:
+    """Some `rows` of a dense `matrix`, uncopied. They are checked numbers: int64, on the host."""
+
+    matrix: Array
+    rows: Array
+    ndim = 2
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows), self.matrix.shape[1]
+
+    @property
+    def dtype(self) -> Any:
+        return self.matrix.dtype
+
+    def gathered(self) -> Array:
+        """The rows in an array of their own, beside the matrix."""
+        with (library := library_of(self.matrix)).active():
+            return library.xp.take(self.matrix, library.asarray(self.rows), axis=0)
+
+
 @dataclass(frozen=True)
 class Job:
     """A program and what to run it on. No engine writes into these arrays."""
 
     program: Program
     data: Arrays
-    """Matrices of `n_rows` rows, dense or `SciPySparse`, which are read where they lie."""
+    """Matrices of `n_rows` rows, dense or `SciPySparse`, which are read where they lie.
+
+    For the CUDA engine, they may instead all be `Picked`, with the same rows.
+    """
     state: Arrays
     """Arrays of up to two dimensions, which an engine may copy into a layout of its own."""
     n_rows: int
@@ -75,6 +103,11 @@ class Job:
     @property
     def steps_per_sweep(self) -> int:
         return -(-self.n_rows // self.batch_size)
+
+    @property
+    def picked_rows(self) -> Array | None:
+        first = next(iter(self.data.values()), None)
+        return first.rows if isinstance(first, Picked) else None
 
     @property
     def form(self) -> object:
@@ -122,7 +155,10 @@ class Run(Protocol):
         """Keep the state, and count from step 0 again, on the data of a job of the same `form`."""
 
     def assign(self, state: Arrays) -> None:
-        """Replace some of the state, with copies of arrays of the same shapes and dtypes."""
+        """Replace some of the state, with copies of arrays of the same shapes and dtypes.
+
+        A GPU may make the copies as late as the run's next steps, so leave the arrays until then.
+        """
 
     def peek(self, name: str) -> Array:
         """Part of the state, uncopied. Only read it, and only until the run is next used."""
@@ -152,6 +188,28 @@ class Run(Protocol):
 class CompiledRun(Run, Protocol):
     def set_constants(self, constants: Array) -> None:
         """Give the constants of the run's graph their values, before its first step or later."""
+
+
+@dataclass
+class Pace:
+    """What a GPU's engine knows of how long steps take."""
+
+    first_stride: int = 1
+    """So many steps are known to take only a moment."""
+    clocks: tuple[Callable[[], float], Callable[[], float]] | None = None
+    """Where runs share launches: the time, and the seconds that the card has been waited for."""
+
+
+class QueuedRun(CompiledRun, Protocol):
+    """A compiled run on a GPU. Its state may be given in host arrays."""
+
+    pace: Pace
+
+    def prefetch(self, names: Collection[str]) -> None:
+        """Queue the copies that `state` will give, if it is asked before the state changes."""
+
+    def checked_state(self, names: Collection[str]) -> tuple[Arrays, bool]:
+        """What `state` gives, and whether that is surely finite. This waits for the device."""
 
 
 class Function(Protocol):

@@ -12,6 +12,9 @@ from xpmlp.compiler.trace import Input
 from xpmlp.engines.interface import Job
 from xpmlp.sparse import PARTS, SciPySparse
 
+ZERO = bytes(8)
+"""The `base` of all `zeros`."""
+
 
 def inputs_of(job: Job, state: str) -> tuple[Input, ...]:
     """A job's arrays as a trace's inputs. `state` is the kind of input that its state is."""
@@ -36,8 +39,21 @@ def arrays_of(job: Job) -> Arrays:
     arrays = dict(job.data)
     for name, x in job.data.items():
         if isinstance(x, SciPySparse):
-            arrays |= {f"{name}.{part}": array for part, array in arrays.pop(name).parts().items()}
+            arrays |= parts_of(name, arrays.pop(name))
     return arrays
+
+
+def parts_of(name: str, matrix: Any) -> Arrays:
+    """One matrix of the data, dense or sparse, as kernels read it."""
+    if not isinstance(matrix, SciPySparse):
+        return {name: matrix}
+    return {f"{name}.{part}": array for part, array in matrix.parts().items()}
+
+
+@lru_cache(maxsize=1024)
+def zeros(shape: tuple[int, ...], dtype: Any) -> Array:
+    """Zeros that take no memory and cannot be written, which a card makes without an upload."""
+    return np.ndarray(shape, dtype, ZERO, strides=(0,) * len(shape))
 
 
 def data_leaves(inputs: tuple[Input, ...]) -> Iterator[tuple[str, int, str]]:

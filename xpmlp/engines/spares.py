@@ -33,5 +33,11 @@ class Spares:
                     self.kept.pop(other, None)
         self.kept[key] = spare
 
+    def drop(self, kind: type) -> None:
+        """Drop every spare of this class."""
+        for key, spare in self.kept.copy().items():
+            if isinstance(spare, kind):
+                self.kept.pop(key, None)
+
 
 SPARES = Spares()

@@ -6,18 +6,21 @@ of any state, scalars to log, and whatever it has for the caller under the key `
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from xpmlp.arrays import Array, Arrays
+from xpmlp.backend import NUMPY
 from xpmlp.compiler.graph import Untraceable
 from xpmlp.compiler.storage import round_up
 from xpmlp.compiler.trace import RESULT, Traced
 from xpmlp.engines import Launcher, trees
-from xpmlp.engines.interface import NONFINITE, Engine, Job, Run
-from xpmlp.engines.pacing import Pacer
+from xpmlp.engines.interface import NONFINITE, Engine, Job, Picked, QueuedRun, Run
+from xpmlp.engines.pacing import Pacer, Waiting, finish
 from xpmlp.engines.reference import RealBatch, ReferenceRun
+from xpmlp.engines.sharing import SharingLauncher
 from xpmlp.engines.signature import inputs_of, readable
 from xpmlp.engines.spares import SPARES
 from xpmlp.engines.traces import FlatProgram, StepReads, Trace
@@ -104,7 +107,8 @@ class CompiledStep:
         """The result of going through `data` once: whole, or `batch_size` rows at a time.
 
         `if_nonfinite` is called when the step raises that flag. With a `key`, later calls can go
-        by `call_unchecked`, with the data's arrays and then the state's.
+        by `call_unchecked`, with the data's arrays and then the state's. With a
+        `SharingLauncher`, the result is filled in only once that has nothing unfinished.
         """
         n_rows, backend = _rows(data), launcher.backend
         is_short = batch_size is None or n_rows <= min(FEW_ROWS, batch_size)
@@ -130,15 +134,21 @@ class CompiledStep:
                         if_nonfinite()
                     return [shortcut.assemble(results)]
             (run := engine.start(job, trace.traced)).set_constants(constants)
-            named = _sweep(job, run, if_nonfinite)
+            pace = run.pace if backend.on_gpu else None  # type: ignore[attr-defined]
+            sweep = _sweep(Pacer(job, run, pace), if_nonfinite)
+            if isinstance(launcher, SharingLauncher):
+                launcher.unfinished.append(sweep)
+            else:
+                finish(sweep)
+            named = run.results()
             places = {name: place for place, name in enumerate(named)}
             return [_shortcut(trace, constants, None, places).assemble([*named.values()])]
 
         if n_rows and (found := launcher.compile(compiled)):
             return found[0]
         if n_rows > size:
-            named = _sweep(job, ReferenceRun(job, backend), if_nonfinite)
-            return trees.rebuild(program.outputs[RESULT], named, RESULT)
+            finish(_sweep(Pacer(job, run := ReferenceRun(job, backend)), if_nonfinite))
+            return trees.rebuild(program.outputs[RESULT], run.results(), RESULT)
         with backend.active(), np.errstate(all="ignore"):
             xp = for_rows(backend.xp, n_rows)
             outputs = self.step({**data, **state}, RealBatch(backend, 0, n_rows), xp=xp)
@@ -163,14 +173,20 @@ class CompiledStep:
 
 
 class StepRun(Pacer):
-    """A step on its way through batch after batch of `data`, with its own copy of `state`."""
+    """A step on its way through batch after batch of `data`, with its own copy of `state`.
+
+    State may be given in host arrays, whatever the backend.
+    """
 
     _traced: Traced | None
+    _queued: QueuedRun | None
+    """The run, if it is the CUDA engine's."""
 
     def __init__(
         self, step: CompiledStep, data: Arrays, state: State, launcher: Launcher, batch_size: int
     ) -> None:
         self.step, self._outline, self._launcher = step, state, launcher
+        self._is_on_host = launcher.backend is NUMPY
         self._start(data, trees.flatten(state), batch_size)
 
     def load(self, data: Arrays) -> None:
@@ -194,11 +210,24 @@ class StepRun(Pacer):
         return True
 
     def state(self, *keys: str, check: Callable[[Arrays], object] = len) -> State:
-        """Copies of the branches of the state at these paths. `check` first sees their arrays."""
+        """Copies of the branches of the state at these paths.
+
+        `check` first sees their arrays, unless the engine has found them all finite.
+        """
+        paths, is_finite = [path for path in self.job.state if path.startswith(keys)], False
         with self.lock:
-            arrays = self.run.state([path for path in self.job.state if path.startswith(keys)])
-        check(arrays)
+            if self._queued and check is not len:
+                arrays, is_finite = self._queued.checked_state(paths)
+            else:
+                arrays = self.run.state(paths)
+        if not is_finite:
+            check(arrays)
         return {key: trees.rebuild(trees.branch(self._outline, key), arrays, key) for key in keys}
+
+    def prefetch(self, *keys: str) -> None:
+        """Queue the copies that `state` is about to be asked for, so that one wait serves."""
+        if self._queued:
+            self._queued.prefetch([path for path in self.job.state if path.startswith(keys)])
 
     def peek(self, key: str) -> Arrays:
         """One branch of the state, uncopied and by paths, for another run's `assign`."""
@@ -208,7 +237,19 @@ class StepRun(Pacer):
 
     def assign(self, state: State) -> None:
         """Replace some of the state, with copies of arrays of the same shapes and dtypes."""
-        self.run.assign(trees.flatten(state))
+        self.assign_paths(trees.flatten(state))
+
+    def assign_paths(self, arrays: Arrays) -> None:
+        """As `assign`, for arrays by their paths, such as those that `peek` gives."""
+        self.run.assign(arrays if self._queued or self._is_on_host else self._at_hand(arrays))
+
+    def _at_hand(self, arrays: Arrays) -> Arrays:
+        """Arrays as the reference engine needs them: on the backend, and filled in."""
+        if isinstance(launcher := self._launcher, SharingLauncher):
+            launcher.lane.queue.flush()
+        gathered = {k: x.gathered() if isinstance(x, Picked) else x for k, x in arrays.items()}
+        move = launcher.backend.asarray
+        return {k: x if isinstance(x, Sparse) else move(x) for k, x in gathered.items()}
 
     def _start(self, data: Arrays, state: Arrays, batch_size: int) -> None:
         job = Job(FlatProgram(self.step.step, self._outline), data, state, _rows(data), batch_size)
@@ -218,10 +259,13 @@ class StepRun(Pacer):
             (run := engine.start(job, trace.traced)).set_constants(constants)
             return run, trace.traced
 
-        started = self._launcher.compile(compiled)
-        run, self._traced = started or (ReferenceRun(job, self._launcher.backend), None)
+        started, backend = self._launcher.compile(compiled), self._launcher.backend
+        if not (started or self._is_on_host):
+            job = replace(job, data=self._at_hand(data), state=self._at_hand(state))
+        run, self._traced = started or (ReferenceRun(job, backend), None)
+        self._queued = run if started and backend.on_gpu else None  # type: ignore[assignment]
         self.engine, self._paths = "compiled" if started else "reference", dict[str, list[str]]()
-        Pacer.__init__(self, job, run)
+        Pacer.__init__(self, job, run, self._queued and self._queued.pace)
 
 
 _spares = SPARES.kept
@@ -244,15 +288,15 @@ def _shortcut(trace: Trace, constants: Array, key: Hashable, places: Mapping[str
     return Shortcut(key, constants, captured, assemble, trace.traced)
 
 
-def _sweep(job: Job, run: Run, if_nonfinite: Callable[[], object]) -> Arrays:
-    """The results of one sweep of a run. `if_nonfinite` is called once at most, and early."""
-    pacer, flagged = Pacer(job, run), list[object]()
+def _sweep(pacer: Pacer, if_nonfinite: Callable[[], object]) -> Waiting:
+    """One sweep of a run. `if_nonfinite` is called once at most, and early."""
+    flagged = list[object]()
 
     def look() -> None:
         if not flagged and NONFINITE in pacer.latest and pacer.latest[NONFINITE].any():
             flagged.append(if_nonfinite())
 
-    pacer.advance(1, look)
+    yield from pacer.advancing(1, look)
+    yield
     pacer.means()
     look()
-    return run.results()

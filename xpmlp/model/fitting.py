@@ -2,15 +2,21 @@
 
 import copy
 import sys
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from xpmlp.arrays import Arrays
 from xpmlp.backend import NUMPY, Backend
 from xpmlp.data.feed import Feed, rows_in
 from xpmlp.data.opening import Data, open_data, validation_set
 from xpmlp.data.ranks import Ranks
 from xpmlp.data.sources import ArraySource, Source, WindowSource
 from xpmlp.engines import Launcher, trees
+from xpmlp.engines.pacing import Waiting, finish
+from xpmlp.engines.sharing import SharingLauncher
 from xpmlp.engines.step import CompiledStep
 from xpmlp.io.atomic import check_destination
 from xpmlp.maths.layers import BatchNorm
@@ -19,13 +25,14 @@ from xpmlp.maths.network import Network
 from xpmlp.maths.optimizers import Adam, check_optimizer
 from xpmlp.maths.schedules import check_schedule
 from xpmlp.model import files
+from xpmlp.model.learning import learning
 from xpmlp.model.placing import launcher_for
 from xpmlp.training import hooks
 from xpmlp.training.history import FitProgress, History, Patience
 from xpmlp.training.loop import Hook, every
 from xpmlp.training.progress_bar import progress_bar
 from xpmlp.training.resuming import check_same_fit, fingerprint
-from xpmlp.training.state import DivergenceError
+from xpmlp.training.state import DivergenceError, TrainState
 from xpmlp.training.steps import Evaluate, Train
 from xpmlp.training.trainer import Trainer
 from xpmlp.validation import check_callbacks, count, described, flag
@@ -35,15 +42,29 @@ ALIKE_ON_ALL_RANKS += ["class_weight", "patience", "resume"]
 SAME_ON_RESUMING = "optimizer", "epochs", "batch_size", "schedule", "class_weight", "shuffle"
 
 
-def fit(net: Any, given: Any, show: Any = None, n_threads: int | None = None) -> History:
-    """The work of `MLP.fit`. `given` has that method's arguments as its attributes.
+class Among(NamedTuple):
+    """How a fit goes when it is one of many."""
 
-    For one of many networks, `show` takes the place of a bar, and `n_threads` is its share.
-    """
+    show: Callable[[float, float], None]
+    """Takes the place of a bar."""
+    launcher: Launcher
+    """The network's own, with its share of the threads, or its lane on a card."""
+    data: tuple[Arrays, Arrays | None] | None = None
+    """Its rows and those held out, if they are already checked and on the backend."""
+
+
+def fit(net: Any, given: Any) -> History:
+    """The work of `MLP.fit`. `given` has that method's arguments as its attributes."""
+    finish(fitting(net, given))
+    return given.history  # type: ignore[no-any-return]
+
+
+def fitting(net: Any, given: Any, among: Among | None = None) -> Waiting:
+    """The work of `fit`, which sets `given.history`. It changes nothing before its first yield."""
     before = net._architecture, net._network, net._state, net._progress
     try:
         with Ranks(given.comm) as ranks:
-            return _fit(net, given, ranks, show, n_threads)
+            yield from _fit(net, given, ranks, among)
     except DivergenceError:
         net._architecture, net._network, net._held, net._progress = before
         raise
@@ -51,45 +72,84 @@ def fit(net: Any, given: Any, show: Any = None, n_threads: int | None = None) ->
         vars(net).pop("_stays_on_host", None)
 
 
-def _fit(net: Any, given: Any, ranks: Ranks, show: Any, n_threads: int | None) -> History:
-    network, launcher = net._network, net._launcher(given.x)
+def _fit(net: Any, given: Any, ranks: Ranks, among: Among | None) -> Waiting:
+    launcher = among.launcher if among else net._launcher(given.x)
     _check_settings(given)
-    train = Train(network, given.optimizer, given.schedule, True, given.diagnostics)
-    if ranks.size > 1:
-        alike = {name: getattr(given, name) for name in ALIKE_ON_ALL_RANKS}
-        validated = given.validation_data is not None
-        ranks.check_alike(**vars(net._architecture), validation_data=validated, **alike)
-        threads = ranks.threads()  # Every rank must ask.
-        launcher = replace(launcher, n_threads=launcher.n_threads or threads)
-    elif n_threads:
-        launcher = replace(launcher, n_threads=n_threads)
-    else:
-        size = given.batch_size or sys.maxsize
-        chosen = launcher_for(net.backend, launcher, train, given.x, size, given.epochs)
-        net._stays_on_host, launcher = chosen is not launcher, chosen
+    train = Train(net._network, given.optimizer, given.schedule, True, given.diagnostics)
+    if not among:
+        launcher = _placed(net, given, train, launcher, ranks)
     if ranks.rank:
         given.progress, given.checkpoint = False, None
 
-    backend, rows = launcher.backend, (given.x, given.y, given.sample_weight)
-    needs = {"counted": given.schedule is not None, "at_once": given.batch_size is None}
-    data = open_data(network, backend, ranks, rows, given.epochs, "", given.class_weight, **needs)
-    held_out = validation_set(network, backend, ranks, given.validation_data, given.epochs)
+    backend, is_shared = launcher.backend, isinstance(launcher, SharingLauncher)
+    data, held_out = (among and among.data) or _opened(net._network, given, backend, ranks)
     source, arguments = _source(net, data, given, ranks.size), {}
     if given.resume or given.checkpoint is not None:
         arguments = {name: described(getattr(given, name)) for name in SAME_ON_RESUMING}
         arguments |= {"the data": fingerprint(data), "validation_data": fingerprint(held_out)}
     progress = _progress(net, given, arguments, ranks, backend)
-    step = net._compiled(train)
-    between_epochs = _hooks(net, given, held_out, launcher, ranks)
+    step, given.history, validation = net._compiled(train), progress.history, None
+    if held_out:
+        evaluate = CompiledStep(Evaluate(net._network), step)
+        validation = hooks.Validation(evaluate, held_out, launcher)
+    between_epochs = _hooks(net, given, validation, ranks)
 
-    state = ranks.first_tree(net._checked_state(backend), backend)
+    state = _state_as_it_lies(net, backend) if is_shared else net._checked_state(backend)
+    state = ranks.first_tree(state, backend)
     trainer = Trainer(step, state, source, launcher, progress, max(given.epochs, 1))
+    if is_shared:
+        yield from _settle_in(net, trainer, state, validation)
     with progress_bar(given.epochs, given.progress) as bar:
-        net._progress, trainer.show = None, show or bar
-        net._train(trainer, given.epochs, between_epochs)
+        net._progress, trainer.show = None, among.show if among else bar
+        yield from learning(net, trainer, given.epochs, between_epochs)
     if given.checkpoint is not None:
         files.write(given.checkpoint, net, net._checked_state(NUMPY), progress)
-    return progress.history
+
+
+def _placed(net: Any, given: Any, train: Train, launcher: Launcher, ranks: Ranks) -> Launcher:
+    """The launcher of a fit on its own: with a rank's share of the threads, or perhaps on a GPU."""
+    if ranks.size > 1:
+        alike = {name: getattr(given, name) for name in ALIKE_ON_ALL_RANKS}
+        validated = given.validation_data is not None
+        ranks.check_alike(**vars(net._architecture), validation_data=validated, **alike)
+        threads = ranks.threads()  # Every rank must ask.
+        return replace(launcher, n_threads=launcher.n_threads or threads)
+    size = given.batch_size or sys.maxsize
+    chosen = launcher_for(net.backend, launcher, train, given.x, size, given.epochs)
+    net._stays_on_host = chosen is not launcher
+    return chosen
+
+
+def _opened(network: Network, given: Any, backend: Backend, ranks: Ranks) -> tuple[Data, Any]:
+    rows = given.x, given.y, given.sample_weight
+    needs = {"counted": given.schedule is not None, "at_once": given.batch_size is None}
+    data = open_data(network, backend, ranks, rows, given.epochs, "", given.class_weight, **needs)
+    return data, validation_set(network, backend, ranks, given.validation_data, given.epochs)
+
+
+def _state_as_it_lies(net: Any, backend: Backend) -> TrainState:
+    """The state, on the host or else on the card, where it is not yet known to be finite."""
+    parameters, optimizer, random = net._state
+    if optimizer is not None and type(optimizer.t) not in (np.ndarray, backend.xp.ndarray):
+        optimizer = trees.map_arrays(backend.asarray, optimizer)
+    is_on_host = all(type(x) is np.ndarray for x in parameters.unchecked())
+    given = net._network.dtype, NUMPY if is_on_host else backend, net._names
+    return TrainState(parameters.checked(*given, finite=is_on_host), optimizer, random)
+
+
+def _settle_in(
+    net: Any, trainer: Trainer, state: TrainState, validation: hooks.Validation | None
+) -> Waiting:
+    """Take all the memory that a fit needs of a shared card, and then check the state there."""
+    if validation:
+        validation.start(trainer)
+    if is_unchecked := type(next(iter(state.parameters.values()))) is not np.ndarray:
+        trainer.prefetch("parameters")
+    yield
+    if is_unchecked:
+        backend = trainer.launcher.backend
+        trainer.run.state("parameters", check=lambda _: net._checked_state(backend))
+    yield
 
 
 def _check_settings(given: Any) -> None:
@@ -148,25 +208,27 @@ def _progress(
     return progress
 
 
-def _hooks(
-    net: Any, given: Any, held_out: Data | None, launcher: Launcher, ranks: Ranks
-) -> list[Hook]:
+def _hooks(net: Any, given: Any, validation: hooks.Validation | None, ranks: Ranks) -> list[Hook]:
     """What happens after an epoch, in order."""
 
-    def save(trainer: Trainer) -> None:
+    def save(trainer: Trainer) -> Waiting:
+        trainer.prefetch("parameters", "optimizer")
+        yield
         trainer.record()
         files.write(given.checkpoint, net, trainer.state(), trainer.progress)
 
-    def take_snapshot(trainer: Trainer) -> None:
+    def take_snapshot(trainer: Trainer) -> Waiting:
+        trainer.prefetch("parameters", "optimizer")
+        yield
         trainer.history.snapshots[trainer.epochs] = dict(net._holding(trainer.state()).parameters)
 
-    def call_back(trainer: Trainer) -> None:
+    def call_back(trainer: Trainer) -> Waiting:
+        yield
         net._call_back(trainer, given.callbacks, trainer.history)
 
     chosen = [Hook(hooks.count_dead_units)] if given.diagnostics else []
-    if held_out:
-        step = CompiledStep(Evaluate(net._network), net._steps[Train])
-        chosen.append(Hook(hooks.Validation(step, held_out, launcher).after_epoch))
+    if validation:
+        chosen.append(Hook(validation.after_epoch))
     if given.patience is not None:
         chosen.append(Hook(hooks.be_patient))
     if any(ranks.gather(bool(given.callbacks))):

@@ -4,7 +4,6 @@ import os
 import warnings
 from collections.abc import Sequence
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -12,16 +11,15 @@ import numpy as np
 from xpmlp.arrays import Array
 from xpmlp.backend import NUMPY, library_of, to_numpy
 from xpmlp.data import checks
+from xpmlp.data.opening import needs_windows
 from xpmlp.data.ranks import Ranks
 from xpmlp.data.readers import are_chunks
 from xpmlp.data.sparse import compressed_rows, is_sparse
 from xpmlp.engines import Launcher
-from xpmlp.model import fitting
+from xpmlp.model.members import Member, predict_in_step, train_all
 from xpmlp.model.mlp import MLP
 from xpmlp.training.history import History
 from xpmlp.training.progress_bar import progress_bar
-from xpmlp.training.side_by_side import Tick, side_by_side
-from xpmlp.training.state import DivergenceError
 from xpmlp.validation import count, flag
 
 DEFAULTS = dict(MLP.fit.__kwdefaults__ or {})
@@ -40,8 +38,9 @@ def fit_many(
 ) -> list[History]:
     """Train each network to the bits that its own `fit` would give, and return their histories.
 
-    On a CPU each thread takes whole networks, so callbacks run on those threads. On a GPU the
-    networks take turns. One that diverges is left as it was, and its history says `diverged`.
+    On a CPU each thread takes whole networks, so callbacks run on those threads. On a GPU,
+    networks of one shape advance in the same launches, unless their layers are wide. One that
+    diverges is left as it was, and its history says `diverged`.
 
     Args:
         rows: For each network, the numbers of the rows of `x` and `y` that it trains on.
@@ -62,24 +61,10 @@ def fit_many(
         )
     if validation_rows is not None and options.get("validation_data") is not None:
         raise ValueError("Both validation_rows and validation_data are given. Drop one.")
-    settings, histories = _for_each(len(nets), options), dict[int, History]()
+    settings = _for_each(len(nets), options)
     kept = _row_numbers("rows", rows, len(nets), x)
     held = _row_numbers("validation_rows", validation_rows, len(nets), x)
-
-    def train(i: int, launcher: Launcher, tick: Tick) -> None:
-        given, done = _arguments(x, y, settings[i], kept[i], held[i]), 0.0
-
-        def show(epochs: float, loss: float) -> None:
-            nonlocal done
-            tick(epochs - done, loss)
-            done = epochs
-
-        try:
-            histories[i] = fitting.fit(nets[i], given, show, launcher.n_threads)
-        except DivergenceError as error:
-            histories[i] = error.history or History("", "")
-            histories[i].diverged = True
-        show(given.epochs, (histories[i].loss or [np.nan])[-1])
+    fits = [*map(partial(Member, x, y), nets, settings, kept, held)]
 
     with Ranks(comm) as ranks:
         ranks.check_alike(nets=len(nets))
@@ -91,7 +76,8 @@ def fit_many(
         with progress_bar(
             sum(count("epochs", settings[i]["epochs"], 0) for i in mine), shown
         ) as bar:
-            side_by_side([partial(train, i) for i in mine], launcher, bar)
+            train_all([fits[i] for i in mine], launcher, bar)
+        histories = {i: fits[i].history for i in mine}
         _share_out(nets, histories, ranks)
     if diverged := [i for i in sorted(histories) if histories[i].diverged]:
         message = f"{len(diverged)} of {len(nets)} networks diverged, and are as they were before"
@@ -104,7 +90,10 @@ def predict_many(nets: Sequence[MLP], x: Array) -> Array:
     nets, x = _checked(nets), _shared("x", x)
     if len(widths := {net.sizes[-1] for net in nets}) > 1:
         raise ValueError(f"The networks have {sorted(widths)} outputs. Pass those of one width.")
-    with (library := library_of(x)).active():
+    card, library = nets[0]._launcher(x).backend, library_of(x)
+    if card.on_gpu and not needs_windows(x, card):
+        return predict_in_step(nets, x, card)
+    with library.active():
         return library.xp.stack([net.predict(x) for net in nets])
 
 
@@ -164,27 +153,8 @@ def _row_numbers(name: str, lists: Any, n: int, x: Array) -> list[Any]:
         is_list = rows.ndim == 1 and rows.size and rows.dtype.kind in "iu"
         if not (is_list and 0 <= rows.min() <= rows.max() < x.shape[0]):
             raise ValueError(f"{name}[{i}] is not valid. List rows from 0 to {x.shape[0] - 1}.")
-    return arrays
-
-
-def _arguments(x: Array, y: Array, settings: dict[str, Any], rows: Any, held: Any) -> Any:
-    """One network's arguments. Only the networks now in training have copies of their rows."""
-    given, data = SimpleNamespace(**settings, x=x, y=y), [x, y]
-    if given.sample_weight is not None and not (rows is None and held is None):
-        data.append(checks.matrix("sample_weight", given.sample_weight, x.shape[0], NUMPY))
-    if held is not None:
-        given.validation_data = tuple(_taken(array, held) for array in data)
-    if rows is not None:
-        vars(given).update(zip(checks.DATA, (_taken(array, rows) for array in data), strict=False))
-    given.progress = False
-    return given
-
-
-def _taken(array: Array, rows: Array) -> Array:
-    if (library := library_of(array)) is NUMPY:
-        return array[rows]
-    with library.active():
-        return library.xp.take(array, library.asarray(rows), axis=0)
+    as_int64 = {id(rows): rows.astype(np.int64, copy=False) for rows in arrays}
+    return [as_int64[id(rows)] for rows in arrays]
 
 
 def _share_out(nets: list[MLP], histories: dict[int, History], ranks: Ranks) -> None:

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from contextlib import closing
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,8 @@ from xpmlp.arrays import Arrays
 from xpmlp.backend import to_numpy
 from xpmlp.data.feed import Feed, rows_in
 from xpmlp.data.opening import Data
-from xpmlp.engines import Launcher
+from xpmlp.engines import Launcher, trees
+from xpmlp.engines.pacing import Waiting
 from xpmlp.engines.step import CompiledStep, StepRun
 from xpmlp.training.limits import rows_per_step
 from xpmlp.training.state import DivergenceError
@@ -42,29 +44,40 @@ class Validation:
             totals.update(theirs)
         return {name: total / totals["rows"] for name, total in totals.items() if name != "rows"}
 
-    def after_epoch(self, trainer: Trainer) -> None:
+    def start(self, trainer: Trainer) -> None:
+        """Get ready to score the trainer's parameters, with the formulas as they now are."""
+        self._training_step = trainer.step
+        self._load(self._data, trainer.run.peek("parameters"))
+
+    def after_epoch(self, trainer: Trainer) -> Waiting:
         """Score the trainer's parameters. The figures reach its history when it next records."""
-        if self._run is not None and trainer.step is self._training_step and not self._is_fed:
-            self._run.run.assign(trainer.run.peek("parameters"))  # No GPU is waited for.
-            self._run.advance(1)
+        if self._is_fed:
+            figures = self.score(trainer.run.state("parameters")["parameters"])
+            self._record(trainer, {name: [figure] for name, figure in figures.items()})
             return
-        if self._training_step is None:
-            trainer.recorders.append(lambda: self._record(trainer))
-        self._record(trainer)
-        self._training_step = trainer.step  # With another, a callback has changed some formula.
-        figures = self.score(trainer.run.state("parameters")["parameters"])
-        self._record(trainer, {name: [figure] for name, figure in figures.items()})
+        if self._record not in trainer.recorders:
+            trainer.recorders.append(self._record)
+        if trainer.step is not self._training_step:  # A callback may have changed some formula.
+            self._record(trainer)
+            self.start(trainer)
+        run = self._run
+        assert run is not None
+        run.assign_paths(trainer.run.peek("parameters"))
+        yield from run.advancing(1)
 
     def _means(self, rows: Arrays, parameters: Arrays) -> dict[str, float]:
+        (run := self._load(rows, trees.flatten(parameters, "parameters"))).advance(1)
+        return {name: mean for name, [mean] in run.means().items()}
+
+    def _load(self, rows: Any, by_path: Arrays) -> StepRun:
         self._step = step = self._step.renewed(self._step.step)
-        state = {"parameters": parameters}
         if self._is_fed or self._run is None or not self._run.switch_to(step):
+            named = {path.removeprefix("parameters."): x for path, x in by_path.items()}
             size = rows_per_step(step.step.network, rows["x"])
-            self._run = StepRun(step, rows, state, self._launcher, size)
+            self._run = StepRun(step, rows, {"parameters": named}, self._launcher, size)
         else:
-            self._run.assign(state)
-        self._run.advance(1)
-        return {name: mean for name, [mean] in self._run.means().items()}
+            self._run.assign_paths(by_path)
+        return self._run
 
     def _record(self, trainer: Trainer, figures: dict[str, list[float]] | None = None) -> None:
         figures = figures or (self._run.means() if self._run else {})
@@ -72,8 +85,10 @@ class Validation:
         trainer.history.validation_accuracy += figures.get("accuracy", ())
 
 
-def be_patient(trainer: Trainer) -> None:
+def be_patient(trainer: Trainer) -> Waiting:
     """Keep the parameters with the lowest validation loss, and stop when patience runs out."""
+    trainer.prefetch("parameters", "optimizer.averages")
+    yield
     trainer.record()
     patience, loss = trainer.progress.patience, trainer.history.validation_loss[-1]
     assert patience is not None

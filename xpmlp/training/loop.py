@@ -3,18 +3,20 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from xpmlp.engines.pacing import Waiting, finish
 from xpmlp.training.trainer import Trainer
 
 
 class Hook(NamedTuple):
     """Something to do between epochs. To end the fit, it sets `trainer.progress.stopped`."""
 
-    action: Callable[[Trainer], None]
+    action: Callable[[Trainer], Waiting | None]
+    """If it waits for a GPU, it should be a generator that yields first."""
     epochs_ahead: Callable[[Trainer], float] = lambda trainer: 1
     """How many epochs may pass before the action is next needed. It may be called sooner."""
 
 
-def every(period: int, action: Callable[[Trainer], None]) -> Hook:
+def every(period: int, action: Callable[[Trainer], Waiting | None]) -> Hook:
     """A hook that acts after every `period` epochs."""
     return Hook(
         lambda trainer: None if trainer.epochs % period else action(trainer),
@@ -23,12 +25,20 @@ def every(period: int, action: Callable[[Trainer], None]) -> Hook:
 
 
 def train(trainer: Trainer, epochs: int, hooks: Sequence[Hook] = ()) -> None:
-    """Train until the fit has had `epochs`, or a hook stops it. Unwatched epochs go in one call."""
+    """Train until the fit has had `epochs`, or a hook stops it."""
+    finish(training(trainer, epochs, hooks))
+
+
+def training(trainer: Trainer, epochs: int, hooks: Sequence[Hook]) -> Waiting:
+    """The work of `train`, which many networks can do in step. Unwatched epochs go in one call."""
     while trainer.epochs < epochs and not trainer.progress.stopped:
         ahead: float = epochs - trainer.epochs
         for hook in hooks:
             ahead = min(ahead, hook.epochs_ahead(trainer))
-        trainer.train(int(ahead))
+        yield from trainer.training(int(ahead))
         for hook in hooks:
-            hook.action(trainer)
+            yield from hook.action(trainer) or ()
+        yield
+    trainer.prefetch("parameters", "optimizer")
+    yield
     trainer.record()

@@ -60,9 +60,11 @@ class Parameters(MutableMapping[str, Array]):
                 raise ValueError(f"{label} has {len(given)} arrays. Give it {wanted}, one a layer.")
         if self.others.keys() != set(names := [*layout.others]):
             raise ValueError(f"{labels[2]} has the names {[*self.others]}. Give it {names}.")
-        arrays = {}
+        arrays, card = {}, None if backend is NUMPY or not backend.on_gpu else backend.device.id
         for p, array in zip(layout.parameters, self.unchecked(), strict=True):
             is_ready = backend is NUMPY and type(array) is np.ndarray and array.shape == p.shape
+            if card is not None and type(array) is backend.xp.ndarray:
+                is_ready = array.data.device_id == card and array.shape == p.shape
             if not (is_ready and array.dtype == dtype):
                 array = checks.shaped(self._label(p.name, labels), array, p.shape, backend)
                 with np.errstate(over="ignore"):

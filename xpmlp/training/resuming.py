@@ -10,6 +10,7 @@ from xpmlp.backend import library_of, to_numpy
 from xpmlp.data.feed import Feed
 from xpmlp.data.opening import Data
 from xpmlp.data.readers import Whole
+from xpmlp.engines.interface import Picked
 from xpmlp.sparse import SciPySparse
 from xpmlp.training.history import FitProgress
 
@@ -33,7 +34,8 @@ def fingerprint(data: Data | None) -> str:
 
 def _checksum(data: Arrays) -> int:
     crc = 0
-    for array in data.values():
+    for given in data.values():
+        array = given.gathered() if isinstance(given, Picked) else given
         is_sparse = isinstance(array, SciPySparse)
         for x in array.parts().values() if is_sparse else [array]:
             with library_of(x).active():

@@ -16,6 +16,23 @@ class _Stopped(Exception):
     """Another thread has met an error, or Ctrl-C."""
 
 
+def ticking(
+    show: Callable[[float, float], None] | None, stop: threading.Event | None = None
+) -> Tick:
+    """A `Tick` that tells `show` of all its callers' epochs, and ends each once `stop` is set."""
+    lock, done = threading.Lock(), 0.0
+
+    def tick(epochs: float, loss: float) -> None:
+        nonlocal done
+        if stop and stop.is_set():
+            raise _Stopped
+        if show:
+            with lock:
+                show(done := done + epochs, loss)
+
+    return tick
+
+
 def side_by_side(
     tasks: Sequence[Callable[[Launcher, Tick], object]],
     launcher: Launcher,
@@ -25,15 +42,8 @@ def side_by_side(
     threads = 1 if launcher.backend.on_gpu else launcher.n_threads or default_threads()
     n_workers = max(min(threads, len(tasks)), 1)
     share, queue = replace(launcher, n_threads=threads // n_workers), iter(tasks)
-    stop, lock, done = threading.Event(), threading.Lock(), 0.0
-
-    def tick(epochs: float, loss: float) -> None:
-        nonlocal done
-        if stop.is_set():
-            raise _Stopped
-        if show:
-            with lock:
-                show(done := done + epochs, loss)
+    stop = threading.Event()
+    tick = ticking(show, stop)
 
     def work() -> None:
         try:

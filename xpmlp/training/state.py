@@ -1,9 +1,10 @@
 """Everything about a model that training changes, as one value. To roll back is to keep it."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from xpmlp.arrays import Arrays, Namespace
+from xpmlp.arrays import Array, Arrays, Namespace
 from xpmlp.backend import Backend
 from xpmlp.data.checks import first_nonfinite
 from xpmlp.maths.contracts import refuse
@@ -50,13 +51,14 @@ def optimizer_state_for(
     parameters: Arrays,
     layout: Layout,
     xp: Namespace,
+    make_zeros: Callable[..., Array] | None = None,
 ) -> OptimizerState:
     """The state that `optimizer` goes on from, which is new if another kind wrote the `old` one.
 
     An average is no part of the kind: one that is newly asked for starts at the parameters.
     """
     like, kind = next(iter(parameters.values())), kind_of(optimizer)
-    zeros = partial(xp.zeros, dtype=like.dtype, device=like.device)
+    zeros = partial(make_zeros or partial(xp.zeros, device=like.device), dtype=like.dtype)
     shapes = {slot: _slot_shapes(optimizer, slot, layout) for slot in optimizer.slots}
     if old is None or (old.kind or kind) != kind or old.slots.keys() != shapes.keys():
         slots = {slot: {k: zeros(x) for k, x in shapes[slot].items()} for slot in shapes}

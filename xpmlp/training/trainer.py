@@ -13,6 +13,8 @@ from xpmlp.arrays import Array, Arrays
 from xpmlp.backend import NUMPY
 from xpmlp.data.sources import Part, Source
 from xpmlp.engines import Launcher, trees
+from xpmlp.engines.pacing import Waiting
+from xpmlp.engines.signature import zeros
 from xpmlp.engines.step import CompiledStep, StepRun
 from xpmlp.maths.optimizers import OptimizerState
 from xpmlp.training.history import FitProgress
@@ -51,7 +53,7 @@ class Trainer:
         """How many are done, or queued on a GPU. `record` brings the history up to them."""
         self.show: Callable[[float, float], None] | None = None
         """Hears about ten times a second of the epochs done, and the latest loss."""
-        self.recorders: list[Callable[[], None]] = []
+        self.recorders: list[Callable[[Trainer], None]] = []
         """What else `record` calls, to fill in the history."""
         self.lent_to: int | None = None
         """The thread on which callbacks are running, which may edit the state."""
@@ -69,7 +71,7 @@ class Trainer:
         self.restart(state)
 
     def restart(self, state: TrainState) -> None:
-        """Between epochs, go on from `state`, which is on the backend."""
+        """Between epochs, go on from `state`, which is on the backend or the host."""
         train, (start, length) = self.step.step, self._schedule
         counters: dict[str, Any] = {"seed": np.int64(state.random.seed), **self.source.state}
         counters["epoch"] = np.int64(state.random.epochs)
@@ -81,8 +83,7 @@ class Trainer:
         if train.diagnostics:
             counters["reached"] = self._unreached()
         optimizer = self._optimizer_state(state)
-        self._start = {"parameters": state.parameters, "optimizer": optimizer}
-        self._start |= self._moved(counters)
+        self._start = {"parameters": state.parameters, "optimizer": optimizer, **counters}
         self._run: StepRun | None = None
         self._random, self._epoch_of_run = state.random, state.random.epochs
         self._earlier = state.random.epochs - self.epochs  # The model's epochs before this fit.
@@ -105,12 +106,12 @@ class Trainer:
             if self._run is None or not self._run.switch_to(step):
                 self.restart(self.state())
 
-    def train(self, epochs: int) -> None:
+    def training(self, epochs: int) -> Waiting:
         """Train for more epochs."""
         source, self._began = self.source, perf_counter()
         try:
             if not source.needs_parts:
-                self.run.advance(epochs, self.record)
+                yield from self.run.advancing(epochs, self.record)
                 self.epochs += epochs
                 return
             while epochs:
@@ -139,7 +140,7 @@ class Trainer:
         else:
             done = self.epochs + min(self._totals.get("rows", 0) / self._rows_in_epoch, 1)
         for recorder in self.recorders:
-            recorder()
+            recorder(self)
         losses = run.latest.get("loss", ())
         if len(losses) and not math.isfinite(losses[-1]):
             self._diverge(losses[-1])
@@ -149,12 +150,18 @@ class Trainer:
 
     def state(self) -> TrainState:
         """The state as it is now, in new arrays, all finite."""
-        now, epochs = self._start, self._random.epochs
-        if (run := self._run) is not None:
+        if (run := self._run) is None:
+            now, epochs = self._moved(self._start), self._random.epochs
+        else:
             now = run.state("parameters", "optimizer", check=self._check_converged)
             epochs = self._epoch_of_run + run.sweeps_begun
         random = RandomState(self._random.seed, epochs)
         return TrainState(now["parameters"], now["optimizer"], random)
+
+    def prefetch(self, *keys: str) -> None:
+        """Say which branches of the state are about to be asked for."""
+        if self._run is not None:
+            self._run.prefetch(*keys)
 
     @property
     def run(self) -> StepRun:
@@ -170,12 +177,14 @@ class Trainer:
     def take_reached(self) -> list[Array]:
         """For each layer, the largest gradient that each unit has had since this was last asked."""
         reached = self.run.state("reached")["reached"]
-        self.run.assign(self._moved({"reached": self._unreached()}))
+        self.run.assign({"reached": self._unreached()})
         return reached  # type: ignore[no-any-return]
 
     def _optimizer_state(self, state: TrainState) -> OptimizerState:
         train, backend = self.step.step, self.launcher.backend
         given = state.optimizer, state.parameters, train.network.layout
+        if backend.on_gpu and self.launcher.engine != "reference":
+            return optimizer_state_for(train.optimizer, *given, np, zeros)
         with backend.active():
             return optimizer_state_for(train.optimizer, *given, backend.xp)
 
@@ -190,7 +199,7 @@ class Trainer:
         if not self.source.is_whole:
             self._epoch_of_run = self._earlier + self.epochs
         if part.state:
-            run.assign(self._moved(part.state))
+            run.assign(part.state)
         self.history.engine = run.engine
         return run
 
@@ -230,7 +239,7 @@ class Trainer:
     def _diverge(self, loss: float) -> None:
         """Raise for the epoch after those that the history has, and leave it with just those."""
         for recorder in self.recorders:
-            recorder()
+            recorder(self)
         history, done = self.history, len(self.history.loss)
         for curve in history.validation_loss, history.validation_accuracy, history.dead_units:
             del curve[done:]

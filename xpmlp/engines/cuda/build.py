@@ -5,8 +5,9 @@ from functools import lru_cache
 
 from xpmlp.compiler.graph import Node, Untraceable, in_order, rewrite
 from xpmlp.compiler.plan import Plan, make_plan
-from xpmlp.compiler.trace import Traced
+from xpmlp.compiler.trace import Input, Traced
 from xpmlp.engines.cuda.blocks import Launch
+from xpmlp.engines.cuda.calls import reading_calls
 from xpmlp.engines.cuda.layout import Layout
 from xpmlp.engines.cuda.methods import ChooseMethods
 from xpmlp.engines.cuda.partition import Partition, is_small
@@ -16,13 +17,14 @@ MOST_IN_A_DIMENSION = 2**30
 """Kernels count a matrix's rows and columns in 32 bits, though its cells in 64."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Build:
     source: Source
     layout: Layout
     stores: list[Node]
     plan: Plan
     resident: bool
+    inputs: tuple[Input, ...]
 
 
 @lru_cache(maxsize=128)
@@ -31,8 +33,12 @@ def build(
     batch_size: int,
     precision: str | None,
     shared_limit: int,
+    picked: bool = False,
 ) -> Build:
-    """`shared_limit` is the most shared memory that the card lets one thread block have."""
+    """`shared_limit` is the most shared memory that the card lets one thread block have.
+
+    If the rows are `picked`, only the reading of them differs, so the results have the same bits.
+    """
     stores = rewrite(traced.stores, ChooseMethods(batch_size, precision))
     nodes, plan = in_order(stores), make_plan(stores)
     sizes = [n for node in nodes for n in node.shape if isinstance(n, int)]
@@ -42,7 +48,8 @@ def build(
     def attempt(*, resident: bool) -> Build:
         partition = Partition(plan, batch_size, shared_limit, resident)
         layout = Layout(partition, traced.inputs, stores)
-        return Build(write_source(partition, layout), layout, stores, plan, resident)
+        source = reading_calls(write_source(partition, layout), picked=picked)
+        return Build(source, layout, stores, plan, resident, traced.inputs)
 
     if is_small(nodes, batch_size):
         built = attempt(resident=True)

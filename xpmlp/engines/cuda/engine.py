@@ -1,11 +1,9 @@
-"""Running a compiled program on a card: its memory, its launches, and graphs of many steps.
+"""Running a compiled program on a card. The host waits for it only to read logs, or a verdict."""
 
-All work goes to CuPy's current stream, and the host waits for it only to read the logs.
-"""
-
+import gc
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,17 +11,18 @@ import numpy as np
 from xpmlp.arrays import Array, Arrays
 from xpmlp.backend import Backend
 from xpmlp.compiler.describe import describe
-from xpmlp.compiler.graph import Node, count
 from xpmlp.compiler.trace import Traced
-from xpmlp.engines.cuda import cublaslt
-from xpmlp.engines.cuda.blocks import Launch
+from xpmlp.engines.cuda.arena import Fetch, Place, arrays_on_card, copy_in, places_in, room_for
 from xpmlp.engines.cuda.build import Build, build
-from xpmlp.engines.cuda.tiling import THREADS
-from xpmlp.engines.interface import LOG_LENGTH, Job, Run, check_log_has_room
-from xpmlp.engines.signature import arrays_of, dtype_for_kernels, outputs
+from xpmlp.engines.cuda.copies import Copies, Copy, are_surely_finite, copier
+from xpmlp.engines.cuda.launches import OPTIONS, Kernels, Steps, Workspace
+from xpmlp.engines.cuda.queue import Lane, Queue, Work
+from xpmlp.engines.interface import FINITE_PROOFS, LOG_LENGTH, Job, Pace, Run, check_log_has_room
+from xpmlp.engines.signature import outputs
+from xpmlp.engines.spares import SPARES
 
-OPTIONS = ("--std=c++17",)
-MOST_LAUNCHES_A_GRAPH = 256
+__all__ = ["OPTIONS", "CudaEngine", "CudaRun"]
+
 TENSOR_CORES = 80
 """The compute capability from which there are TF32 and bfloat16. Older cards stay in float32."""
 
@@ -34,84 +33,93 @@ class CudaEngine:
     backend: Backend
     precision: str | None
 
-    def start(self, job: Job, traced: Traced) -> "CudaRun":
-        cupy = self.cupy
-        with self.backend.active():
-            card = cupy.cuda.Device()
-            limit = _shared_limit(cupy, card.id)
-            precision = self.precision if int(card.compute_capability) >= TENSOR_CORES else None
-            built = build(traced, job.batch_size, precision, limit)
-            return CudaRun(self, job, built, traced.arrays)
+    def start(self, job: Job, traced: Traced, lane: Lane | None = None) -> "CudaRun":
+        """With a `lane`, the run leaves it to that lane's queue to launch its work."""
+        capability, limit = _opened(self.backend)
+        precision = self.precision if capability >= TENSOR_CORES else None
+        built = build(traced, job.batch_size, precision, limit, job.picked_rows is not None)
+        return CudaRun(self.backend, job, built, traced.arrays, lane)
 
     def function(self, job: Job, traced: Traced) -> None:
         return None
 
 
 class CudaRun:
-    _queued: int | None
-    _first_unread: int
+    """A run whose work goes to a queue. Writes to its arena are gathered until it is next used."""
 
-    def __init__(self, engine: CudaEngine, job: Job, built: Build, captured: Arrays) -> None:
-        cupy = self._cupy = engine.cupy
-        self._backend, self._active = engine.backend, engine.backend.active
-        self._built, self._card = built, cupy.cuda.Device().id
-        launches = tuple(x for x in built.source.sequence if isinstance(x, Launch))
-        self._kernels = _kernels(cupy, self._card, built.source.text, launches)
+    def __init__(
+        self, backend: Backend, job: Job, built: Build, captured: Arrays, lane: Lane | None
+    ) -> None:
+        self._backend, self._built, self._copier = backend, built, copier(backend)
+        self._kernels, self._places, self.pace = _loaded(backend, built)
+        self._shared = shared = None if lane is None else lane.queue
+        self._queue = queue = shared or Queue(backend)
+        self._lane: list[Work] = [] if lane is None else lane
+        queue.holds_signals |= self._kernels.writes_state
+        self._writes: dict[int, Copy] = {}
+        self._views: Arrays = {}
+        self._fetch: Fetch | None = None
+        with queue.active():
+            kept = SPARES.take(Workspace.key_for(self._kernels, queue))
+            self._space: Workspace = kept or Workspace(self._kernels, queue)
+            self._arena, self._address = self._space.arena, self._space.arena.data.ptr
+            if lane is None:
+                queue.lanes.append(self._lane)
+            else:
+                self._share(lane)
+            self._read_from(job)
+        self.assign({**job.state, **captured})
 
-        # A graph keeps only addresses, so all that it touches is allocated now and held here.
-        self._arena = cupy.empty(built.layout.arena_bytes, "uint8")
-        logs = {x.attr.name: np.dtype(x.dtype) for x in built.stores if x.attr.kind == "log"}
-        width = LOG_LENGTH * max((dtype.itemsize for dtype in logs.values()), default=0)
-        self._log_dtypes, self._logs = logs, cupy.empty((len(logs), width), "uint8")
-        needs_library = len(launches) < len(built.source.sequence)
-        self._workspace = cupy.empty(cublaslt.WORKSPACE_BYTES * needs_library, "uint8")
-        self._read_from(job)
-        self._like = {**job.state, **{k: self._backend.asarray(x) for k, x in captured.items()}}
-        self.assign(self._like)
+    def __del__(self) -> None:
+        """Without graphs there is nothing to keep that CuPy's pool does not."""
+        if hasattr(self, "_space") and self._space.graphs and not self._lane:
+            SPARES.leave(self._space.key, self._space)
 
     @property
     def steps(self) -> int:
-        if self._queued is None:  # Ctrl-C fell between launches, so only the card knows.
-            with self._active():
-                self._queued = int(self._arena[:8].view("int64").get()[0])
-        return self._queued
+        return self._steps
 
     def advance(self, steps: int) -> None:
-        done = self.steps
-        if self._log_dtypes:
-            check_log_has_room(done + steps - self._first_unread)
-        with self._active():
-            self._queued = None
-            self._enqueue(done, done + steps)
-            self._queued = done + steps
+        start, stop = self._steps, self._steps + steps
+        if self._kernels.logs:
+            check_log_has_room(stop - (self._unread[0].steps.start if self._unread else start))
+        self._enqueue(start, stop)
+        self._flush_if_alone()
 
     def logs(self) -> Arrays:
-        places, self._first_unread = np.arange(self._first_unread, self.steps), self.steps
-        with self._active():
-            if not self._log_dtypes:
-                self._cupy.cuda.get_current_stream().synchronize()
-                return {}
-            rings = zip(self._log_dtypes.items(), self._logs.get(), strict=True)
-        return {name: ring.view(dtype)[places % LOG_LENGTH] for (name, dtype), ring in rings}
+        if not (dtypes := self._kernels.logs):
+            self._queue.wait()
+            return {}
+        works, self._unread = self._unread, []
+        replies = [self._queue.reply_to(work).reshape(len(dtypes), -1) for work in works]
+        logs = {}
+        for i, (name, dtype) in enumerate(dtypes.items()):
+            parts = [x[i].view(dtype)[: x.shape[1] // 8] for x in replies] or [np.empty(0, dtype)]
+            logs[name] = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return logs
 
     def set_constants(self, constants: Array) -> None:
-        used = constants[: self._built.layout.n_constants].view(np.uint8)
-        with self._active():
-            self._arena[8 : 8 + used.size] = self._backend.asarray(used)
+        if used := constants[: self._built.layout.n_constants].tobytes():
+            self._write([(self._address + 8, used, len(used), 0, None)])
 
     def load(self, job: Job) -> None:
         self._job.check_can_load(job)
-        with self._active():
+        with self._queue.active():
             self._read_from(job)
 
     def assign(self, state: Arrays) -> None:
-        with self._active():
-            for name, array in state.items():
-                self._packed(name)[...] = array
+        start, backend, places = self._address, self._backend, map(self._places.__getitem__, state)
+        pairs = zip(state.values(), places, strict=True)
+        self._write([copy_in(start + place.offset, x, place, backend) for x, place in pairs])
 
     def peek(self, name: str) -> Array:
-        with self._active():
-            return self._packed(name)
+        if self._writes:
+            self._queue_writes()
+            self._flush_if_alone()
+        if name not in self._views:
+            place = self._places[name]
+            self._views[name] = place.view(self._arena.data, place.offset, self._backend)
+        return self._views[name]
 
     def join(self, other: Run) -> None:
         pass
@@ -119,10 +127,20 @@ class CudaRun:
     def span(self, names: Collection[str]) -> None:
         return None
 
+    def prefetch(self, names: Collection[str]) -> None:
+        places = {name: self._places[name] for name in names}
+        with self._queue.lock, self._queue.active():
+            self._queue_writes()
+            self._lane.append(fetch := Fetch(self._copier, self._arena, places, self._backend))
+            self._fetch = fetch
+        self._flush_if_alone()
+
     def state(self, names: Iterable[str] | None = None) -> Arrays:
-        names = self._job.state if names is None else names
-        with self._active():
-            return {name: self._packed(name).copy() for name in names}
+        return self._fetched([*(self._job.state if names is None else names)])[0]
+
+    def checked_state(self, names: Collection[str]) -> tuple[Arrays, bool]:
+        arrays, fetch = self._fetched(names)
+        return arrays, fetch is None or fetch.are_finite(self._queue)
 
     def results(self) -> Arrays:
         return self._results
@@ -130,94 +148,91 @@ class CudaRun:
     def explain(self) -> list[str]:
         return [describe(self._built.plan), self._built.source.text]
 
-    def _read_from(self, job: Job) -> None:
-        """Graphs hold the addresses of the data before, so they go with it."""
-        cupy, built = self._cupy, self._built
-        data = {name: self._backend.asarray(x) for name, x in arrays_of(job).items()}
-        data = {k: cupy.ascontiguousarray(x, dtype_for_kernels(x.dtype)) for k, x in data.items()}
-        self._arena[:8].fill(0)
-        self._job, self._first_unread = job, 0
-        self._queued = 0
-        self._results = outputs(built.stores, ("rows", "array"), job.n_rows, cupy.empty)
-        arrays = {**data, **dict(zip(self._log_dtypes, self._logs, strict=True)), **self._results}
-        sizes = np.int64(job.n_rows), np.int64(job.batch_size)
-        self._arguments = self._arena, *(arrays[name] for name in built.layout.outside), *sizes
-        self._graphs: dict[tuple[int, int], Any] = {}
+    def _share(self, lane: Lane) -> None:
+        queue = lane.queue
+        self.pace = Pace(clocks=(lambda: queue.now, lambda: queue.seconds_waited))
+        # Beside the arena, there are the best state so far, the latest, and the last.
+        queue.size += self._space.size + 3 * sum(place.size for place in self._places.values())
+        if lane.is_shared is None:
+            lane.is_shared = not self._kernels.uses_library
 
     def _enqueue(self, start: int, stop: int) -> None:
-        if self._built.resident:
-            self._step(stop - start, self._job.batch_size)
-            return
-        most = max(MOST_LAUNCHES_A_GRAPH // len(self._built.source.sequence), 1)
-        while start < stop:
-            # cuBLASLt is told a batch's size by the host, so a graph is for one size. Powers of
-            # two of steps keep the graphs few.
-            size, alike = self._job.batches_like(start)
-            steps = 1 << (int(min(alike, stop - start, most)).bit_length() - 1)
-            self._replay(steps, size)
-            start += steps
+        turn = start - start % LOG_LENGTH + LOG_LENGTH  # Where the kernels' ring of logs ends.
+        spans = filter(None, [range(start, min(turn, stop)), range(turn, stop)])
+        given = self._kernels, self._job, self._space, self._call
+        works = [Steps(*given, span, self._outside) for span in spans]
+        with self._queue.lock:
+            self._queue_writes()
+            # There is no call in between, so no signal handler finds these at odds.
+            self._steps, self._fetch = stop, None
+            self._lane += works
+            self._unread += works if self._kernels.logs else ()
 
-    def _replay(self, steps: int, size: int) -> None:
-        """Launch directly the first time, which also readies cuBLASLt, and by graph after that."""
-        key = steps, size
-        if key not in self._graphs:
-            self._graphs[key] = None
-            self._steps(steps, size)
-            return
-        if self._graphs[key] is None:
-            with self._cupy.cuda.Stream(non_blocking=True) as stream:
-                stream.begin_capture()
-                try:
-                    self._steps(steps, size)
-                finally:
-                    graph = stream.end_capture()
-            self._graphs[key] = graph
-        self._graphs[key].launch(self._cupy.cuda.get_current_stream())
+    def _fetched(self, names: Collection[str]) -> tuple[Arrays, Fetch | None]:
+        if not names:
+            return {}, None
+        with self._queue.lock:
+            if self._fetch is None or not self._fetch.has(names):
+                self.prefetch(names)
+            fetch = self._fetch
+            assert fetch is not None
+            if any(work is fetch for work in self._lane):
+                self._queue.flush()
+            return fetch.claim(names), fetch
 
-    def _steps(self, steps: int, size: int) -> None:
-        taken = 0
-        try:
-            for taken in range(steps):
-                self._step(taken, size)
-            taken = steps
-        finally:
-            self._kernels["count_steps"]((1,), (1,), (self._arena, np.int64(taken)))
+    def _read_from(self, job: Job) -> None:
+        empty = self._backend.xp.ndarray
+        results = outputs(self._built.stores, ("rows", "array"), job.n_rows, empty)
+        given = arrays_on_card(job, self._backend, self._shared) | results
+        outside = [*map(given.get, self._built.layout.outside), job.picked_rows]
+        writes: list[Copy] = [(self._address, 0, 8, 0, None)]
+        for i, x in enumerate(outside):
+            if isinstance(x, np.ndarray):  # It goes up with the run's other writes.
+                outside[i], write = room_for(x, self._backend)
+                writes.append(write)
+        if self._shared:  # Results are gathered into one array, so they count twice.
+            self._shared.size += sum(x[2] for x in writes) + sum(
+                2 * x.nbytes for x in results.values()
+            )
+        self._write(writes)
+        self._job, self._results, self._outside, self._steps = job, results, outside, 0
+        addresses = (0 if x is None else x.data.ptr for x in outside)
+        self._call = [self._address, *addresses, job.n_rows, job.batch_size]
+        self._unread: list[Steps] = []
 
-    def _step(self, number: int, size: int) -> None:
-        for item in self._built.source.sequence:
-            if isinstance(item, Launch):
-                arguments = *self._arguments, np.int64(number)
-                kernel = self._kernels[item.name]
-                kernel((item.n_blocks,), (THREADS,), arguments, shared_mem=item.shared_bytes)
-            else:
-                self._multiply(item, size)
+    def _write(self, copies: list[Copy]) -> None:
+        with self._queue.lock:
+            self._writes, self._fetch = self._writes | {x[0]: x for x in copies}, None
 
-    def _multiply(self, node: Node, size: int) -> None:
-        nodes, flips = (*node.args, node), (node.attr.a_flipped, node.attr.b_flipped, False)
-        matrices = (
-            cublaslt.Matrix(count(x.rows, size), x.cols, x.dtype, flip)
-            for x, flip in zip(nodes, flips, strict=True)
-        )
-        a, b, c = (self._arena.data.ptr + self._built.layout[x].offset for x in nodes)
-        product = cublaslt.product(self._card, *matrices, node.attr.tf32)
-        product(a, b, c, self._workspace.data.ptr, self._cupy.cuda.get_current_stream().ptr)
+    def _queue_writes(self) -> None:
+        with self._queue.lock:
+            if self._writes:
+                self._lane.append(Copies(self._copier, self._writes.values(), self._arena))
+                self._writes = {}
 
-    def _packed(self, name: str) -> Array:
-        like, offset = self._like[name], self._built.layout.named[name].offset
-        return self._arena[offset : offset + like.nbytes].view(like.dtype).reshape(like.shape)
+    def _flush_if_alone(self) -> None:
+        if not self._shared:
+            self._queue.flush()
+
+
+@cache
+def _opened(backend: Backend) -> tuple[int, int]:
+    """A card's compute capability, and the most shared memory that it lets a thread block have."""
+    FINITE_PROOFS[backend.name] = partial(are_surely_finite, backend=backend)
+    card = backend.device
+    return int(card.compute_capability), int(card.attributes["MaxSharedMemoryPerBlockOptin"])
 
 
 @lru_cache(maxsize=128)
-def _kernels(cupy: Any, card: int, source: str, launches: tuple[Launch, ...]) -> dict[str, Any]:
-    """CuPy keeps the compiled code on disk, under its source."""
-    module = cupy.RawModule(code=source, options=OPTIONS)
-    kernels = {"count_steps": module.get_function("count_steps")}
-    for launch in launches:
-        kernels[launch.name] = module.get_function(launch.name)
-        kernels[launch.name].max_dynamic_shared_size_bytes = launch.shared_bytes
-    return kernels
+def _loaded(backend: Backend, built: Build) -> tuple[Kernels, dict[str, Place], Pace]:
+    with backend.active():
+        return Kernels(backend, built, LOG_LENGTH), places_in(built), Pace()
 
 
-@lru_cache
-def _shared_limit(cupy: Any, card: int) -> int:
-    return int(cupy.cuda.Device(card).attributes["MaxSharedMemoryPerBlockOptin"])
+def _give_up_spares(phase: str, info: dict[str, int]) -> None:
+    """CuPy collects all garbage before it says that a card is full, whoever asked for memory."""
+    if phase == "stop" and info["generation"] == 2:
+        SPARES.drop(Workspace)
+
+
+gc.callbacks.append(_give_up_spares)
