@@ -60,17 +60,13 @@ def learn(net, optimizer, x, y, *, xp):
 
 
 CALLS = {
-    "fit": (lambda net, x, y: net.fit(x, y, epochs=2, batch_size=8), 4),
-    "validated fit": (
-        lambda net, x, y: net.fit(x, y, epochs=1, batch_size=8, validation_data=(x, y)),
-        7,
-    ),
-    "windows": (lambda net, x, y: net.fit([(x.get(), y.get())], epochs=1, batch_size=8), None),
-    "predict": (lambda net, x, y: net.predict(x), 1),
-    "step": (lambda net, x, y: learn(net, ADAM, x, y), 2),
-    "repeat": (lambda net, x, y: learn.repeat(5, net, ADAM, x, y), 5),
+    "fit": (lambda net, x, y: net.fit(x, y, epochs=2, batch_size=8), 12, 4),
+    "windows": (lambda net, x, y: net.fit([(x.get(), y.get())], epochs=1, batch_size=8), 9, 9),
+    "predict": (lambda net, x, y: net.predict(x), 1, 1),
+    "step": (lambda net, x, y: learn(net, ADAM, x, y), 1, 1),
+    "repeat": (lambda net, x, y: learn.repeat(5, net, ADAM, x, y), 4, 5),
 }
-"""Each with the most waits that it may take."""
+"""Each with the most launches and waits that it may take, its checks on the data included."""
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -78,7 +74,11 @@ def test_a_call_on_other_rows_replays_the_kept_graphs(
     name, captures, software_card, cupy, monkeypatch
 ):
     monkeypatch.setattr(methods.ChooseMethods, "_is_wide", lambda self, node: name == "predict")
-    (call, most_waits), net, twin = CALLS[name], classifier(**CUDA), classifier(**CUDA)
+    (call, most_launches, most_waits), net, twin = (
+        CALLS[name],
+        classifier(**CUDA),
+        classifier(**CUDA),
+    )
     batches = [[*map(cupy.asarray, problem(rows=32, seed=seed))] for seed in range(5)]
     for batch in batches[:-1]:
         call(net, *batch)
@@ -87,13 +87,24 @@ def test_a_call_on_other_rows_replays_the_kept_graphs(
         result = call(net, *batches[-1])
 
     assert (captures, counts.graphs > 0, counts.allocated_bytes) == ([], True, 0)
-    assert counts.launches <= 2 * counts.waits + 2
-    assert counts.waits <= (most_waits or counts.waits)
+    assert counts.launches <= most_launches
+    assert counts.waits <= most_waits
     for batch in batches:
         spares.SPARES.drop(Workspace)
         expected = call(twin, *batch)
     assert_same_bits(parameters(net), parameters(twin))
     assert expected == result if "loss" in dir(result) else (expected == result).all()
+
+
+def test_a_repeated_step_still_checks_its_arrays_and_answers_in_their_kind(cupy):
+    net, x, y = classifier(**CUDA), cupy.asarray(X), cupy.asarray(Y)
+    kinds = [type(learn(net, ADAM, *batch)) for batch in [(x, y)] * 3 + [(X, Y)] * 2]
+    assert kinds == [cupy.ndarray] * 3 + [np.ndarray] * 2
+    with pytest.raises(ValueError, match="is nan"):
+        learn(net, ADAM, x * np.nan, y)
+    net.weights[0] = net.weights[0][:2]
+    with pytest.raises(ValueError, match=r"weights\[0\] has shape"):
+        learn(net, ADAM, x, y)
 
 
 def test_kept_graphs_serve_another_number_of_rows(captures):

@@ -124,7 +124,8 @@ class CompiledStep:
             trace, constants = self._reads.find_trace(state, inputs)
             if is_short and not is_sparse and (function := engine.function(job, trace.traced)):
                 shortcut = _shortcut(trace, constants, function.key, function.places)
-                arrays = map(readable, (*data.values(), *job.state.values()))
+                given = *data.values(), *job.state.values()
+                arrays = given if backend.on_gpu else map(readable, given)
                 results = function((*arrays, *shortcut.captured), constants)
                 is_flagged = function.nonfinite_flag[0]
                 SPARES.leave(function.key, function)

@@ -15,6 +15,7 @@ from xpmlp.compiler.trace import Traced
 from xpmlp.engines.cuda.arena import Fetch, Place, arrays_on_card, copy_in, places_in, room_for
 from xpmlp.engines.cuda.build import Build, build
 from xpmlp.engines.cuda.copies import Copies, Copy, are_surely_finite, copier
+from xpmlp.engines.cuda.function import CudaFunction
 from xpmlp.engines.cuda.launches import OPTIONS, Kernels, Steps, Workspace
 from xpmlp.engines.cuda.queue import Lane, Queue, Work
 from xpmlp.engines.interface import FINITE_PROOFS, LOG_LENGTH, Job, Pace, Run, check_log_has_room
@@ -35,13 +36,16 @@ class CudaEngine:
 
     def start(self, job: Job, traced: Traced, lane: Lane | None = None) -> "CudaRun":
         """With a `lane`, the run leaves it to that lane's queue to launch its work."""
+        return CudaRun(self.backend, job, self._build(job, traced), traced.arrays, lane)
+
+    def function(self, job: Job, traced: Traced) -> CudaFunction:
+        backend, built = self.backend, self._build(job, traced)
+        return CudaFunction(backend, job, built, lambda job: CudaRun(backend, job, built, {}, None))
+
+    def _build(self, job: Job, traced: Traced) -> Build:
         capability, limit = _opened(self.backend)
         precision = self.precision if capability >= TENSOR_CORES else None
-        built = build(traced, job.batch_size, precision, limit, job.picked_rows is not None)
-        return CudaRun(self.backend, job, built, traced.arrays, lane)
-
-    def function(self, job: Job, traced: Traced) -> None:
-        return None
+        return build(traced, job.batch_size, precision, limit, job.picked_rows is not None)
 
 
 class CudaRun:
