@@ -1,6 +1,6 @@
 """The rows of many networks on one card, where they are checked and held only once."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -43,9 +43,9 @@ class SharedRows(NamedTuple):
         key = "dataset", self._form(), id(x), id(y), id(masks)
         data: Arrays = self.once(key, checked, parts)
         if weights is not None or by_class is not None:
-            key += id(weights), id(by_class), id(rows)
+            whose = *key, id(weights), id(by_class), id(rows)
             make = partial(self._weights, data["y"], weights, rows, prefix, by_class)
-            data = {**data, "sample_weight": self.once(key, make, (weights, by_class, rows))}
+            data = {**data, "sample_weight": self.once(whose, make, (weights, by_class, rows))}
         return data if rows is None else {name: Picked(x, rows) for name, x in data.items()}
 
     def _weights(self, y: Array, given: Array, rows: Array, prefix: str, by_class: Any) -> Array:
@@ -62,7 +62,7 @@ class SharedRows(NamedTuple):
         spread[rows] = relative
         return spread
 
-    def _form(self) -> Hashable:
+    def _form(self) -> tuple[Any, ...]:
         """All that the checks on data read of a network."""
         network, loss = self.network, self.network.loss
         first = type(first_layer(network))

@@ -43,7 +43,7 @@ def arrays_of(job: Job) -> Arrays:
     return arrays
 
 
-def parts_of(name: str, matrix: Any) -> Arrays:
+def parts_of(name: str, matrix: Any) -> dict[str, Array]:
     """One matrix of the data, dense or sparse, as kernels read it."""
     if not isinstance(matrix, SciPySparse):
         return {name: matrix}

@@ -266,7 +266,7 @@ class StepRun(Pacer):
         run, self._traced = started or (ReferenceRun(job, backend), None)
         self._queued = run if started and backend.on_gpu else None  # type: ignore[assignment]
         self.engine, self._paths = "compiled" if started else "reference", dict[str, list[str]]()
-        Pacer.__init__(self, job, run, self._queued and self._queued.pace)
+        Pacer.__init__(self, job, run, self._queued.pace if self._queued else None)
 
 
 _spares = SPARES.kept

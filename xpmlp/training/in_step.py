@@ -4,9 +4,10 @@ Each network's work is a generator, which queues launches and yields before it w
 round takes every network to its next yield, and then launches what they have queued, together.
 """
 
+import gc
 from collections import deque
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 from xpmlp.backend import Backend
@@ -29,7 +30,9 @@ def in_step(tasks: Iterable[Task], card: Backend, after_turn: Callable[[], objec
     while waiting:
         with closing(queues.SharedQueue(card)) as queue, ExitStack() as begun:
             try:
-                _rounds(_admitted(waiting, alone, queue, begun), queue)
+                with _collector_paused():
+                    turn = _admitted(waiting, alone, queue, begun)
+                _rounds(turn, queue)
             except BaseException:
                 with interrupts_held():  # Each network keeps what it has learnt.
                     begun.close()
@@ -72,3 +75,15 @@ def _rounds(turn: list[Waiting], queue: Any) -> None:
     while turn:
         queue.end_round()
         turn = [*filter(resume, turn)]
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """So many new objects, none of them garbage, would have Python search its heap many times."""
+    was_on = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_on:
+            gc.enable()

@@ -46,7 +46,7 @@ def copy_in(to: int, x: Array, place: Place, backend: Backend) -> Copy:
     if x.shape != place.shape:
         raise ValueError(f"State of shape {place.shape} cannot be given the shape {x.shape}.")
     if isinstance(x, np.ndarray | np.generic):
-        if x.base is ZERO:
+        if getattr(x, "base", None) is ZERO:
             return to, 0, place.size, 0, None
         if place.size <= UPLOAD_BYTES:
             return to, np.asarray(x, place.dtype).tobytes(), place.size, 0, None
@@ -63,7 +63,7 @@ def room_for(x: Array, backend: Backend) -> tuple[Array, Copy]:
     return there, (to, source, size, width, (owner, there))
 
 
-def arrays_on_card(job: Job, backend: Backend, shared: SharedQueue | None) -> Arrays:
+def arrays_on_card(job: Job, backend: Backend, shared: SharedQueue | None) -> dict[str, Array]:
     """The data as kernels read it. What must be converted is held once for a `shared` queue.
 
     Only picked rows may be of a host matrix, which is then one run's own, and is left there.

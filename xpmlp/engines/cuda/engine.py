@@ -51,6 +51,9 @@ class CudaEngine:
 class CudaRun:
     """A run whose work goes to a queue. Writes to its arena are gathered until it is next used."""
 
+    _call: list[int]
+    _unread: list[Steps]
+
     def __init__(
         self, backend: Backend, job: Job, built: Build, captured: Arrays, lane: Lane | None
     ) -> None:
@@ -61,7 +64,7 @@ class CudaRun:
         self._lane: list[Work] = [] if lane is None else lane
         queue.holds_signals |= self._kernels.writes_state
         self._writes: dict[int, Copy] = {}
-        self._views: Arrays = {}
+        self._views: dict[str, Array] = {}
         self._fetch: Fetch | None = None
         with queue.active():
             kept = SPARES.take(Workspace.key_for(self._kernels, queue))
@@ -202,7 +205,7 @@ class CudaRun:
         self._job, self._results, self._outside, self._steps = job, results, outside, 0
         addresses = (0 if x is None else x.data.ptr for x in outside)
         self._call = [self._address, *addresses, job.n_rows, job.batch_size]
-        self._unread: list[Steps] = []
+        self._unread = []
 
     def _write(self, copies: list[Copy]) -> None:
         with self._queue.lock:

@@ -26,8 +26,8 @@ class Workspace:
         self.key = self.key_for(kernels, queue)
         self._stream = queue.stream  # While it lives, no other gets its address.
         self.arena = empty(built.layout.arena_bytes, dtype="uint8")
-        self.size = self.arena.size + cublaslt.WORKSPACE_BYTES * kernels.uses_library
-        self.for_library = kernels.uses_library and empty(cublaslt.WORKSPACE_BYTES, dtype="uint8")
+        self.for_library = empty(cublaslt.WORKSPACE_BYTES * kernels.uses_library, dtype="uint8")
+        self.size = self.arena.size + self.for_library.size
         self.call: Any = None
         """The one row of the table of calls that the graphs read."""
         self.graphs: dict[tuple[int, int], Any] = {}
