@@ -63,8 +63,22 @@ def test_ctrl_c_leaves_every_network_usable(n_threads):
     assert len(xpmlp.fit_many(nets, X, Y, epochs=1)) == 4
 
 
-def test_one_bar_counts_all_the_epochs(capsys):
-    xpmlp.fit_many([classifier(), classifier()], X, Y, epochs=[2, 5], progress=True)
+@pytest.mark.parametrize("error", [StopIteration, KeyboardInterrupt])
+def test_a_callbacks_error_comes_out_as_it_is_even_beside_divergence(error, where):
+    def fail(net, history):
+        raise error
+
+    def spoil(net, history):
+        net._trainer.run.assign({"parameters": {"biases[0]": np.full(7, np.nan, "float32")}})
+
+    with pytest.raises(error):
+        classifier(**where).fit(X, Y, callbacks=[fail])
+    with pytest.raises(error):
+        xpmlp.fit_many([classifier(**where)], X, Y, callbacks=[spoil, fail])
+
+
+def test_one_bar_counts_all_the_epochs(capsys, where):
+    xpmlp.fit_many([classifier(**where), classifier(**where)], X, Y, epochs=[2, 5], progress=True)
     assert "epoch 7/7" in capsys.readouterr().err
 
 

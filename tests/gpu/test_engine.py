@@ -278,9 +278,9 @@ def test_many_steps_go_in_one_graph_with_no_wait_between(software_card, cupy, mo
         with software_card.counting() as few:
             logs = advance(started, 18)
         with software_card.counting() as many:
-            advance(started, 36)
+            advance(started, 34)
 
-    assert (few.graphs, many.graphs, many.launches, many.waits) == (4, 8, 0, few.waits)
+    assert (few.graphs, many.graphs, many.launches, many.waits) == (2, 5, 0, few.waits)
     assert logs["log"].tolist() == (17 + np.cumsum([*[2] * 8, 1] * 2)).tolist()
 
 

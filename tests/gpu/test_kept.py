@@ -1,6 +1,8 @@
 """A repeated call captures no graph anew, and what is kept for it harms no other."""
 
 import gc
+import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,7 +13,7 @@ from tests.helpers import CUDA, assert_same_bits, classifier, parameters, proble
 from xpmlp.data.checks import first_nonfinite
 from xpmlp.engines import pacing, spares
 from xpmlp.engines.cuda import build, methods
-from xpmlp.engines.cuda.launches import Workspace
+from xpmlp.engines.cuda.launches import Kernels, Workspace
 
 X, Y = problem(rows=32)
 ADAM = xpmlp.Adam()
@@ -107,6 +109,16 @@ def test_a_repeated_step_still_checks_its_arrays_and_answers_in_their_kind(cupy)
         learn(net, ADAM, x, y)
 
 
+def test_steps_that_differ_only_in_a_captured_array_keep_their_own(cupy):
+    def scaling(factors):
+        return xpmlp.compile(lambda net, x, *, xp: net.predict(x) * xp.asarray(factors))
+
+    net, x, factors = classifier(**CUDA), cupy.asarray(X), np.float32([[1, 2, 3], [4, 5, 6]])
+    steps = [scaling(row.copy()) for row in factors]
+    for step, row in [*zip(steps, factors, strict=True)] * 2:
+        assert_same_bits([step(net, x)], [net.predict(X) * row])
+
+
 def test_kept_graphs_serve_another_number_of_rows(captures):
     for _ in range(3):
         trained()
@@ -131,6 +143,22 @@ def test_each_stream_and_card_keeps_its_own(cupy):
     for result in results + [trained(backend=f"cupy:{card}") for card in cards]:
         assert_same_bits(result, expected)
     assert len(kept()) == 2 + len(cards)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it sends a signal")
+def test_a_signal_handler_never_finds_a_state_half_launched(monkeypatch):
+    def signalled(*arguments):
+        os.kill(os.getpid(), signal.SIGUSR1)
+        launch(*arguments)
+
+    net, seen, launch = classifier(**CUDA), [], Kernels.launch
+    monkeypatch.setattr(Kernels, "launch", signalled)
+    usual = signal.signal(signal.SIGUSR1, lambda *_: seen.append(parameters(net)))
+    try:
+        net.fit(X, Y, epochs=2, batch_size=8)
+    finally:
+        signal.signal(signal.SIGUSR1, usual)
+    assert_same_bits(seen[-1], parameters(net))
 
 
 def test_what_is_kept_counts_against_the_one_limit(monkeypatch):

@@ -66,7 +66,8 @@ class Member:
             self.history = given.history
         except DivergenceError as error:
             if (first := error.__context__) not in (None, handled):
-                raise first from None  # It was ending for Ctrl-C, say, when that was found.
+                # It was already ending when that was found, as for Ctrl-C.
+                raise first from first.__cause__
             self.history = error.history or History("", "")
             self.history.diverged = True
         show(given.epochs, (self.history.loss or [np.nan])[-1])
@@ -97,7 +98,7 @@ class Member:
         if is_sparse(self.x) and not (self.rows is None and self.held is None):
             return None
         for arrays in [parts] if held_out is None else [parts, held_out]:
-            key = "whole", *map(id, arrays if isinstance(arrays, tuple) else [arrays])
+            key = "whole", *map(id, arrays if isinstance(arrays, tuple | list) else [arrays])
             if not once(key, partial(_are_whole, arrays, card), arrays):
                 return None
         rows = SharedRows(self.net._network, card, once)
@@ -162,7 +163,7 @@ def _in_lane(net: MLP, x: Array, lane: Any) -> SharingLauncher | None:
 
 def _are_whole(parts: Any, card: Backend) -> bool:
     """Whether these are x, y and perhaps weights, in arrays that need no windows."""
-    if not (isinstance(parts, tuple) and len(parts) in (2, 3)):
+    if not (isinstance(parts, tuple | list) and len(parts) in (2, 3)):
         return False
     are_arrays = all(hasattr(x, "shape") for x in parts[:2])
     return are_arrays and not any(is_too_large(x, card) for x in parts)

@@ -74,7 +74,7 @@ def _admitted(
 def _rounds(turn: list[Waiting], queue: Any) -> None:
     while turn:
         queue.end_round()
-        turn = [*filter(resume, turn)]
+        turn = [work for work in turn if resume(work)]
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Running a compiled program on a card. The host waits for it only to read logs, or a verdict."""
 
-import gc
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
@@ -39,8 +38,8 @@ class CudaEngine:
         return CudaRun(self.backend, job, self._build(job, traced), traced.arrays, lane)
 
     def function(self, job: Job, traced: Traced) -> CudaFunction:
-        backend, built = self.backend, self._build(job, traced)
-        return CudaFunction(backend, job, built, lambda job: CudaRun(backend, job, built, {}, None))
+        built = self._build(job, traced)
+        return CudaFunction(self.backend, job, built, lambda job: self.start(job, traced))
 
     def _build(self, job: Job, traced: Traced) -> Build:
         capability, limit = _opened(self.backend)
@@ -52,6 +51,7 @@ class CudaRun:
     """A run whose work goes to a queue. Writes to its arena are gathered until it is next used."""
 
     _call: list[int]
+    _arguments: list[Array]
     _unread: list[Steps]
 
     def __init__(
@@ -75,7 +75,7 @@ class CudaRun:
             else:
                 self._share(lane)
             self._read_from(job)
-        self.assign({**job.state, **captured})
+        self.assign({**captured, **job.state})  # A function's call has its own captured arrays.
 
     def __del__(self) -> None:
         """Without graphs there is nothing to keep that CuPy's pool does not."""
@@ -167,7 +167,7 @@ class CudaRun:
         turn = start - start % LOG_LENGTH + LOG_LENGTH  # Where the kernels' ring of logs ends.
         spans = filter(None, [range(start, min(turn, stop)), range(turn, stop)])
         given = self._kernels, self._job, self._space, self._call
-        works = [Steps(*given, span, self._outside) for span in spans]
+        works = [Steps(*given, span, self._arguments) for span in spans]
         with self._queue.lock:
             self._queue_writes()
             # There is no call in between, so no signal handler finds these at odds.
@@ -202,7 +202,8 @@ class CudaRun:
                 2 * x.nbytes for x in results.values()
             )
         self._write(writes)
-        self._job, self._results, self._outside, self._steps = job, results, outside, 0
+        self._job, self._results, self._steps = job, results, 0
+        self._arguments = [x for x in outside if x is not None]
         addresses = (0 if x is None else x.data.ptr for x in outside)
         self._call = [self._address, *addresses, job.n_rows, job.batch_size]
         self._unread = []
@@ -234,12 +235,3 @@ def _opened(backend: Backend) -> tuple[int, int]:
 def _loaded(backend: Backend, built: Build) -> tuple[Kernels, dict[str, Place], Pace]:
     with backend.active():
         return Kernels(backend, built, LOG_LENGTH), places_in(built), Pace()
-
-
-def _give_up_spares(phase: str, info: dict[str, int]) -> None:
-    """CuPy collects all garbage before it says that a card is full, whoever asked for memory."""
-    if phase == "stop" and info["generation"] == 2:
-        SPARES.drop(Workspace)
-
-
-gc.callbacks.append(_give_up_spares)

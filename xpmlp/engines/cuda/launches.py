@@ -1,6 +1,9 @@
 """Launching steps: of many runs at once, or of one by the graphs that are kept with its arena."""
 
+import gc
+import os
 import threading
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +16,7 @@ from xpmlp.engines.cuda.build import Build
 from xpmlp.engines.cuda.queue import Queue, Upload, Work
 from xpmlp.engines.cuda.tiling import THREADS
 from xpmlp.engines.interface import Job
+from xpmlp.engines.spares import SPARES
 
 OPTIONS = ("--std=c++17",)
 FEW_LAUNCHES, MOST_LAUNCHES_A_GRAPH, MOST_GRAPHS = 2, 256, 32
@@ -38,6 +42,15 @@ class Workspace:
         stream = queue.stream.ptr
         is_threads_own = stream == queue.backend.xp.cuda.Stream.ptds.ptr
         return Workspace, kernels, stream, is_threads_own and threading.get_ident()
+
+
+def _give_up_workspaces(process: int, phase: str, info: dict[str, int]) -> None:
+    """CuPy collects all garbage before it says that a card is full, whoever asked for memory."""
+    if phase == "stop" and info["generation"] == 2 and os.getpid() == process:
+        SPARES.drop(Workspace)  # Not in a forked child, which cannot use the card.
+
+
+gc.callbacks.append(partial(_give_up_workspaces, os.getpid()))
 
 
 class Steps(Work):
