@@ -35,11 +35,17 @@ class Case(NamedTuple):
     def trained(self, data: tuple[Array, Array] | None = None, **options: Any) -> list[Array]:
         """The weights, biases and predictions, on the host.
 
-        There are epochs enough to launch directly, to capture a graph, and to replay it.
+        A callback parts the epochs, which then launch directly, capture a graph, and replay it.
         """
         net, (x, y) = self.model(**options), data or self.data()
-        net.fit(x, y, optimizer=SGD(0.1, momentum=0.9), epochs=4, batch_size=self.batch_size)
+        given: Any = {"optimizer": SGD(0.1, momentum=0.9), "callbacks": [lambda net, history: None]}
+        net.fit(x, y, epochs=4, batch_size=self.batch_size, **given)
         return [to_numpy(array) for array in (*net.weights, *net.biases, net.predict(x))]
+
+    def trained_again(self, **options: Any) -> list[Array]:
+        """After `trained`, the same on other rows, by the graphs that were kept."""
+        x, y = self.data()
+        return self.trained((x[1:], y[1:]), **options)
 
     def trained_together(self, **options: Any) -> list[Array]:
         """The weights and predictions of two networks that differ in seed and rate, on the host.
@@ -71,6 +77,7 @@ CASES = {
 }
 """Small networks that reach each way in which the CUDA engine launches a step."""
 TRIALS: dict[str, Callable[..., list[Array]]] = {name: x.trained for name, x in CASES.items()}
+TRIALS["phases, again"] = CASES["phases"].trained_again
 TRIALS |= {f"{name}, together": CASES[name].trained_together for name in ("resident", "phases")}
 
 if __name__ == "__main__":

@@ -5,9 +5,10 @@ import ctypes
 import pytest
 
 from tests.helpers import CUDA, assert_close, assert_same_bits
+from xpmlp.engines import pacing
 from xpmlp.engines.cuda import cublaslt
 from xpmlp.engines.cuda.launches import Kernels
-from xpmlp.trial import CASES
+from xpmlp.trial import CASES, TRIALS
 
 
 @pytest.mark.parametrize("kind", ["z", "dw", "da"])
@@ -36,6 +37,7 @@ def test_a_captured_product_replays_on_new_operands_and_allocates_nothing(
 
 @pytest.mark.parametrize("kind", ["phases", "library"])
 def test_graphs_replay_after_the_pool_is_emptied_and_refilled(kind, cupy, runs, monkeypatch):
+    monkeypatch.setattr(pacing, "perf_counter", lambda: 0.0)  # Slow steps would go one by one.
     expected, replay, litter, replays = CASES[kind].trained(**CUDA), Kernels._replay, [], []
 
     def disturbed(kernels, work, *key):
@@ -51,6 +53,22 @@ def test_graphs_replay_after_the_pool_is_emptied_and_refilled(kind, cupy, runs, 
     monkeypatch.setattr(Kernels, "_replay", disturbed)
     assert_same_bits(CASES[kind].trained(**CUDA), expected)
     assert any(replays)
+
+
+def test_the_first_use_check_replays_kept_graphs_and_shares_launches(software_card, monkeypatch):
+    def counted(name):
+        with software_card.counting() as counts:
+            TRIALS[name](**CUDA)
+        return counts.graphs
+
+    calls, step = set(), Kernels._step
+    monkeypatch.setattr(pacing, "perf_counter", lambda: 0.0)
+    assert min(counted("phases"), counted("phases, again")) > 0
+    monkeypatch.setattr(
+        Kernels, "_step", lambda *x: calls.add((x[0].built.resident, x[3])) or step(*x)
+    )
+    counted("resident, together"), counted("phases, together")
+    assert calls >= {(True, 2), (False, 2), (False, 1)}
 
 
 def test_cublaslt_opens_on_a_python_that_ignores_a_librarys_handle(monkeypatch):

@@ -56,6 +56,7 @@ class Pacer:
         self._began = self._used_before = 0.0
         self._pending: list[Arrays] = []
         """Logs that are read, and in no mean yet."""
+        self._pending_steps = 0
 
     @property
     def sweeps_begun(self) -> int:
@@ -94,23 +95,28 @@ class Pacer:
         """Each log's mean over the rows, in each sweep that has ended since the last call."""
         if self._unread:
             self._read()
-        if not (pending := self._pending) or not pending[0]:
+        pending, per_sweep = self._pending, self._steps_per_sweep
+        if self._pending_steps < per_sweep:
             return {}
-        per_sweep, names = self._steps_per_sweep, pending[0]
-        if sum(len(next(iter(logs.values()))) for logs in pending) < per_sweep:
-            return {}
+        end, names = self._pending_steps - self._pending_steps % per_sweep, pending[0]
         if len(pending) > 1:
             pending = [{name: np.concatenate([logs[name] for logs in pending]) for name in names}]
-        means, rest = {}, {}
-        for name, log in pending[0].items():
-            end = len(log) - len(log) % per_sweep
-            means[name], rest[name] = self._by_sweep(log[:end]), log[end:]
-        self._pending = [rest] if end < len(log) else []
+        logs, left = pending[0].items(), self._pending_steps - end
+        rest = [{name: log[end:] for name, log in logs}] if left else []
+        means = {name: self._by_sweep(log[:end]) for name, log in logs}
+        self._pending, self._pending_steps = rest, left
         return means
 
+    def catch_up(self) -> None:
+        """Read the logs of any steps that have been taken since they were last read."""
+        if self._unread:
+            self._read()
+
     def _read(self) -> None:
-        self.latest = self.run.logs()
-        self._pending.append(self.latest)
+        self.latest = logs = self.run.logs()
+        if logs:
+            self._pending_steps += len(next(iter(logs.values())))
+            self._pending += [logs]
         rate = self._unread / max(self._seconds_used() - self._used_before, 1e-6)
         self._stride = min(max(int(rate * SECONDS_BETWEEN_READS), 1), LOG_LENGTH)
         self._unread = 0

@@ -188,6 +188,7 @@ class StepRun(Pacer):
     ) -> None:
         self.step, self._outline, self._launcher = step, state, launcher
         self._is_on_host = launcher.backend is NUMPY
+        self._paths: dict[tuple[str, ...], list[str]] = {}
         self._start(data, trees.flatten(state), batch_size)
 
     def load(self, data: Arrays) -> None:
@@ -215,7 +216,7 @@ class StepRun(Pacer):
 
         `check` first sees their arrays, unless the engine has found them all finite.
         """
-        paths, is_finite = [path for path in self.job.state if path.startswith(keys)], False
+        paths, is_finite = self._paths_in(keys), False
         with self.lock:
             if self._queued and check is not len:
                 arrays, is_finite = self._queued.checked_state(paths)
@@ -228,13 +229,12 @@ class StepRun(Pacer):
     def prefetch(self, *keys: str) -> None:
         """Queue the copies that `state` is about to be asked for, so that one wait serves."""
         if self._queued:
-            self._queued.prefetch([path for path in self.job.state if path.startswith(keys)])
+            self._queued.prefetch(self._paths_in(keys))
 
     def peek(self, key: str) -> Arrays:
         """One branch of the state, uncopied and by paths, for another run's `assign`."""
-        if key not in self._paths:
-            self._paths[key] = [*trees.flatten(self._outline[key], key)]
-        return {path: self.run.peek(path) for path in self._paths[key]}
+        paths = self._paths.get((key,)) or self._paths_in((key,))
+        return dict(zip(paths, map(self.run.peek, paths), strict=True))
 
     def assign(self, state: State) -> None:
         """Replace some of the state, with copies of arrays of the same shapes and dtypes."""
@@ -243,6 +243,11 @@ class StepRun(Pacer):
     def assign_paths(self, arrays: Arrays) -> None:
         """As `assign`, for arrays by their paths, such as those that `peek` gives."""
         self.run.assign(arrays if self._queued or self._is_on_host else self._at_hand(arrays))
+
+    def _paths_in(self, keys: tuple[str, ...]) -> list[str]:
+        if keys not in self._paths:
+            self._paths[keys] = [path for path in self.job.state if path.startswith(keys)]
+        return self._paths[keys]
 
     def _at_hand(self, arrays: Arrays) -> Arrays:
         """Arrays as the reference engine needs them: on the backend, and filled in."""
@@ -265,7 +270,7 @@ class StepRun(Pacer):
             job = replace(job, data=self._at_hand(data), state=self._at_hand(state))
         run, self._traced = started or (ReferenceRun(job, backend), None)
         self._queued = run if started and backend.on_gpu else None  # type: ignore[assignment]
-        self.engine, self._paths = "compiled" if started else "reference", dict[str, list[str]]()
+        self.engine = "compiled" if started else "reference"
         Pacer.__init__(self, job, run, self._queued.pace if self._queued else None)
 
 
@@ -299,5 +304,5 @@ def _sweep(pacer: Pacer, if_nonfinite: Callable[[], object]) -> Waiting:
 
     yield from pacer.advancing(1, look)
     yield
-    pacer.means()
+    pacer.catch_up()
     look()

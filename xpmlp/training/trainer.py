@@ -221,7 +221,7 @@ class Trainer:
         if not (losses := means.get("loss")):
             return
         history, first = self.history, len(self.history.loss)
-        for i, loss in enumerate(losses):
+        for i, loss in () if math.isfinite(sum(losses)) else enumerate(losses):
             if not math.isfinite(loss):
                 self._append({name: curve[:i] for name, curve in means.items()})
                 self._diverge(loss)
