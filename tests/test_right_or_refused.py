@@ -227,12 +227,12 @@ def test_saving_in_a_signal_handler_keeps_what_the_fit_has_learnt(engine, tmp_pa
         sys.exit(1)
 
     def preempted(trainer, epochs):
-        train(trainer, 3)
+        yield from train(trainer, 3)
         os.kill(os.getpid(), signal.SIGTERM)
 
     (expected := classifier(engine=engine)).fit(X, Y, epochs=3)
-    net, train = classifier(engine=engine), xpmlp.training.trainer.Trainer.train
-    monkeypatch.setattr(xpmlp.training.trainer.Trainer, "train", preempted)
+    net, train = classifier(engine=engine), xpmlp.training.trainer.Trainer.training
+    monkeypatch.setattr(xpmlp.training.trainer.Trainer, "training", preempted)
     usual = signal.signal(signal.SIGTERM, on_sigterm)
     try:
         with pytest.raises(SystemExit):

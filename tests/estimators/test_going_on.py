@@ -143,13 +143,13 @@ def test_weights_assigned_before_any_fit_are_where_a_warm_start_begins(engine):
 
 
 def test_ctrl_c_keeps_and_records_the_epochs_that_ran(engine, monkeypatch):
-    expected, train = ours(engine=engine, max_iter=2).fit(*data()), Trainer.train
+    expected, train = ours(engine=engine, max_iter=2).fit(*data()), Trainer.training
 
     def interrupted(trainer, epochs):
-        train(trainer, 2)
+        yield from train(trainer, 2)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Trainer, "train", interrupted)
+    monkeypatch.setattr(Trainer, "training", interrupted)
     with pytest.warns(UserWarning, match="interrupted by user"):
         model = ours(engine=engine).fit(*data())
     assert_same_bits(weights(model), weights(expected))

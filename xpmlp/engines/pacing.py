@@ -102,7 +102,7 @@ class Pacer:
         if len(pending) > 1:
             pending = [{name: np.concatenate([logs[name] for logs in pending]) for name in names}]
         logs, left = pending[0].items(), self._pending_steps - end
-        rest = [{name: log[end:] for name, log in logs}] if left else []
+        rest: list[Arrays] = [{name: log[end:] for name, log in logs}] if left else []
         means = {name: self._by_sweep(log[:end]) for name, log in logs}
         self._pending, self._pending_steps = rest, left
         return means

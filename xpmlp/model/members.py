@@ -170,4 +170,8 @@ def _are_whole(parts: Any, card: Backend) -> bool:
 
 
 def _taken(array: Array, rows: Array) -> Array:
-    return array[rows] if library_of(array) is NUMPY else Picked(array, rows).gathered()
+    """Those rows of `array`. A run of them is a view, so folds can share one large table."""
+    if library_of(array) is not NUMPY:
+        return Picked(array, rows).gathered()
+    is_a_run = np.array_equal(rows, int(rows[0]) + np.arange(len(rows)))
+    return array[rows[0] : int(rows[-1]) + 1] if is_a_run else array[rows]
