@@ -227,11 +227,15 @@ def test_saving_in_a_signal_handler_keeps_what_the_fit_has_learnt(engine, tmp_pa
         sys.exit(1)
 
     def preempted(trainer, epochs):
-        yield from train(trainer, 3)
+        train(trainer, 3)
         os.kill(os.getpid(), signal.SIGTERM)
 
     (expected := classifier(engine=engine)).fit(X, Y, epochs=3)
-    net, train = classifier(engine=engine), xpmlp.training.trainer.Trainer.training
+    net, training = classifier(engine=engine), xpmlp.training.trainer.Trainer.training
+
+    def train(trainer, epochs):
+        xpmlp.engines.pacing.finish(training(trainer, epochs))
+
     monkeypatch.setattr(xpmlp.training.trainer.Trainer, "training", preempted)
     usual = signal.signal(signal.SIGTERM, on_sigterm)
     try:
