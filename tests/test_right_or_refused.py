@@ -229,8 +229,12 @@ def test_saving_in_a_signal_handler_keeps_what_the_fit_has_learnt(engine, tmp_pa
         signal.raise_signal(signal.SIGTERM)
 
     (expected := classifier(engine=engine)).fit(X, Y, epochs=3)
-    net, train = classifier(engine=engine), xpmlp.training.trainer.Trainer.train
-    monkeypatch.setattr(xpmlp.training.trainer.Trainer, "train", preempted)
+    net, training = classifier(engine=engine), xpmlp.training.trainer.Trainer.training
+
+    def train(trainer, epochs):
+        xpmlp.engines.pacing.finish(training(trainer, epochs))
+
+    monkeypatch.setattr(xpmlp.training.trainer.Trainer, "training", preempted)
     usual = signal.signal(signal.SIGTERM, on_sigterm)
     try:
         with pytest.raises(SystemExit):
