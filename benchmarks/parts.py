@@ -113,5 +113,6 @@ GPU_PARTS = {
         _training("Training, with an H100's targets", mean=2, minimum=0.95),
         lambda seed: GPU,
         contenders.on_gpu,
-    )
+    ),
+    "many": Part(partial(many.report, minimum=3), lambda seed: many.ON_A_GPU, contenders.on_gpu),
 }

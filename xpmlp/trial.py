@@ -6,6 +6,7 @@ For each it prints, as JSON, how far the compiled engine ends from the NumPy ref
 import json
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,11 +75,27 @@ CASES = {
     "chunks": Case((9, 17, 3), 4099),
     "in_place": Case((4099, 3, 2), 45),
     "library": Case((392, 400, 5), 440),
+    "split": Case((9, 260, 131, 3), 13),
+    "staged": Case((16, 20, 3), 8067),
 }
 """Small networks that reach each way in which the CUDA engine launches a step."""
 TRIALS: dict[str, Callable[..., list[Array]]] = {name: x.trained for name, x in CASES.items()}
 TRIALS["phases, again"] = CASES["phases"].trained_again
 TRIALS |= {f"{name}, together": CASES[name].trained_together for name in ("resident", "phases")}
 
+ON_TENSOR_CORES = Case((16, 20, 3), 4611)
+ROUGHEST = {"tf32": 2e-3, "bfloat16": 2e-2}
+"""The largest error that each precision may give it, beside the reference in float32."""
+
+
+def check_tensor_cores(backend: str) -> None:
+    for precision, most in ROUGHEST.items():
+        found = error(partial(ON_TENSOR_CORES.trained, precision=precision), backend)
+        if not found <= most:
+            sys.exit(f"it differs from NumPy by {found:.2g} on tensor cores, in {precision}")
+
+
 if __name__ == "__main__":
-    print(json.dumps({name: error(trained, sys.argv[1]) for name, trained in TRIALS.items()}))
+    errors = {name: error(trained, sys.argv[1]) for name, trained in TRIALS.items()}
+    check_tensor_cores(sys.argv[1])
+    print(json.dumps(errors))

@@ -64,15 +64,10 @@ class Launcher:
 
     def _compiled(self) -> Engine:
         if self.backend.on_gpu:
-            with signals_held(), forks_held():
-                import cupy
-
-                from xpmlp.engines.check import failure_of
-                from xpmlp.engines.cuda.engine import CudaEngine
-
+            make, failure_of = _cuda_engine()
             if self.engine == "auto" and (failure := failure_of(self.backend)):
                 raise EngineError(failure)
-            return CudaEngine(cupy, self.backend, self.precision)
+            return make(self.backend, self.precision)
         if self.backend.xp is not np:
             raise EngineError(f"there is no compiled engine for the {self.backend.name} backend")
         return _cpu_engine()(self.n_threads or default_threads(), self.precision)
@@ -89,6 +84,17 @@ def check_launcher(
             raise ValueError(f'precision={precision!r} needs dtype="float32". Drop one.')
     threads = None if n_threads is None else count("n_threads", n_threads)
     return Launcher(backend, engine, threads, precision)
+
+
+@cache
+def _cuda_engine() -> tuple[
+    Callable[[Backend, str | None], Engine], Callable[[Backend], str | None]
+]:
+    """What makes the engine, and what checks a card. Holding signals takes longer than a launch."""
+    with signals_held(), forks_held():
+        from xpmlp.engines.check import failure_of
+        from xpmlp.engines.cuda.engine import CudaEngine
+    return CudaEngine, failure_of
 
 
 @cache

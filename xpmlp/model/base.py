@@ -12,17 +12,18 @@ from xpmlp.arrays import Array
 from xpmlp.backend import Backend, get_backend, library_of, to_numpy
 from xpmlp.data import checks
 from xpmlp.engines import Launcher, check_launcher, trees
+from xpmlp.engines.pacing import finish
 from xpmlp.engines.step import FEW_ROWS, CompiledStep
-from xpmlp.interrupts import interrupts_held
 from xpmlp.maths.layers import Embedding
 from xpmlp.maths.layout import leaves
 from xpmlp.maths.network import Network
+from xpmlp.model.learning import learning
 from xpmlp.sparse import Sparse
 from xpmlp.training.inside import IS_INSIDE, refuse_outsider
 from xpmlp.training.limits import rows_per_step
-from xpmlp.training.loop import Hook, train
+from xpmlp.training.loop import Hook
 from xpmlp.training.parameters import Parameters
-from xpmlp.training.state import DivergenceError, TrainState
+from xpmlp.training.state import TrainState
 from xpmlp.training.steps import Predict
 from xpmlp.training.trainer import Trainer
 from xpmlp.validation import asks_to_stop
@@ -145,20 +146,7 @@ class Model:
         return " Or else an index in a layer or loss of your own is out of range." * has_own
 
     def _train(self, trainer: Trainer, epochs: int, hooks: Sequence[Hook]) -> None:
-        """Run the loop. Unless it diverges, the model then has what it learnt, however it ends."""
-        try:
-            vars(self)["_trainer"] = trainer
-            train(trainer, epochs, hooks)
-            self._finish(trainer)
-        except DivergenceError as error:
-            vars(self)["_trainer"], error.history = None, trainer.history
-            if note := self._note_on_ids():
-                error.add_note(note.strip())
-            raise
-        except BaseException:  # Ctrl-C, a callback's own error, or a full disk.
-            with interrupts_held():  # A second Ctrl-C would throw the training away.
-                self._finish(trainer)
-            raise
+        finish(learning(self, trainer, epochs, hooks))
 
     def _finish(self, trainer: Trainer) -> None:
         vars(self)["_trainer"] = None

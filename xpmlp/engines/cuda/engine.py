@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
-from typing import Any
 
 import numpy as np
 
@@ -29,7 +28,6 @@ TENSOR_CORES = 80
 
 @dataclass(frozen=True)
 class CudaEngine:
-    cupy: Any
     backend: Backend
     precision: str | None
 
