@@ -10,7 +10,7 @@ from xpmlp import SGD, Adam
 from xpmlp.engines import trees
 from xpmlp.engines.cuda.blocks import Launch
 from xpmlp.engines.cuda.build import build
-from xpmlp.engines.cuda.engine import OPTIONS
+from xpmlp.engines.cuda.launches import OPTIONS
 from xpmlp.engines.cuda.tiling import THREADS
 from xpmlp.engines.interface import Job
 from xpmlp.engines.traces import FlatProgram

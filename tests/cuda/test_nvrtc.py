@@ -16,6 +16,7 @@ from tests.cuda.builds import (
 )
 from tests.helpers import problem, row_weights
 from xpmlp import MLP
+from xpmlp.compiler.graph import BATCH
 from xpmlp.engines import Launcher
 from xpmlp.engines.cuda.build import build
 from xpmlp.maths.schedules import WarmUp
@@ -165,3 +166,13 @@ def test_every_phase_with_a_product_has_100_blocks(name):
     ]
     assert multiplying.count(0) == 1  # It takes the last split product through the activation.
     assert min(filter(None, multiplying)) >= 100
+
+
+@pytest.mark.parametrize(("name", "n_operands"), [("wide", 4), ("big", 6)])
+def test_in_bfloat16_each_wide_activation_and_gradient_is_stored_once(name, n_operands):
+    """Each wide layer has an x and a dz. Only cuBLASLt's own results are kept in float32."""
+    plan = built(name, precision="bfloat16").plan
+    kept = [node for node in plan.shared if node.rows is BATCH and node.cols >= 1000]
+    rounded = [node for node in kept if node.dtype == "bfloat16"]
+    assert len(rounded) == n_operands
+    assert not {node.args[0] for node in rounded} & plan.shared

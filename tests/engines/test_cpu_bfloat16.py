@@ -95,7 +95,7 @@ def test_narrow_layers_and_small_batches_stay_in_float32(sizes, batch_size):
     x, y = problem("reals", 100, sizes[0], sizes[-1])
     nets = [MLP(sizes, seed=0, engine="compiled", precision=p) for p in (None, "bfloat16")]
     for net in nets:
-        net.fit(x, y, epochs=1, batch_size=batch_size)
+        assert net.fit(x, y, epochs=1, batch_size=batch_size).precision == "float32"
     assert_same_bits(*map(parameters, nets))
 
 
@@ -106,7 +106,7 @@ def test_a_processor_without_the_instructions_stays_in_float32(monkeypatch):
     x, y = problem("reals", 100, 64, 64)
     nets = [MLP([64, 64], seed=0, engine="compiled", precision=p) for p in (None, "bfloat16")]
     for net in nets:
-        net.fit(x, y, epochs=1, batch_size=50)
+        assert net.fit(x, y, epochs=1, batch_size=50).precision == "float32"
     assert_same_bits(*map(parameters, nets))
 
 
@@ -136,3 +136,24 @@ def test_every_way_to_run_a_network_rounds(instructions):
         xpmlp.predict_many([net], x)[0],
     ):
         assert_close(outputs, expected, 1e-6)
+
+
+def test_every_way_to_train_rounds_and_the_history_says_so(instructions):
+    x, y = problem("reals", 64, 40, 48)
+    alone, among, chunked = (MLP([40, 48], seed=0, **HALF) for _ in range(3))
+    fit = {"epochs": 2, "batch_size": 32, "shuffle": False}
+    histories = [alone.fit(x, y, **fit), *xpmlp.fit_many([among], x, y, **fit)]
+    histories.append(chunked.fit([(x, y)], **fit))
+    assert [history.precision for history in histories] == ["bfloat16"] * 3
+    assert_same_bits(parameters(among), parameters(alone))
+    assert MLP([40, 48], engine="compiled").fit(x, y, **fit).precision == "float32"
+
+
+@pytest.mark.filterwarnings("ignore:.*Maximum iterations")
+def test_an_estimator_rounds(instructions):
+    pytest.importorskip("sklearn")
+    x, y = (array.astype(np.float32) for array in problem("reals", 64, 40, 48))
+    model = xpmlp.MLPRegressor(hidden_layer_sizes=(), max_iter=2, random_state=0, **HALF).fit(x, y)
+    assert_close(
+        model.predict(x), rounded(x) @ rounded(model.coefs_[0]) + model.intercepts_[0], 1e-6
+    )

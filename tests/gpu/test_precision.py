@@ -49,3 +49,11 @@ def test_a_card_without_tensor_cores_stays_in_float32(asked, cupy):
     if int(cupy.cuda.Device().compute_capability) >= 80:
         pytest.skip("needs a compute capability below 8.0")
     assert_same_bits(WIDE.trained(**CUDA, precision=asked), WIDE.trained(**CUDA))
+
+
+@pytest.mark.parametrize("asked", [None, *ERRORS])
+def test_the_history_says_what_was_used(asked, cupy):
+    used = asked if int(cupy.cuda.Device().compute_capability) >= 80 else None
+    for case, expected in (WIDE, used), (CASES["resident"], None):
+        history = case.model(**CUDA, precision=asked).fit(*case.data(), epochs=1, batch_size=None)
+        assert history.precision == (expected or "float32")

@@ -1,10 +1,10 @@
 """Rounding the operands of wide products to bfloat16. Their sums and results stay in float32."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import numpy as np
 
-from xpmlp.compiler.graph import Graph, Node, in_order, rewrite
+from xpmlp.compiler.graph import Graph, Node, rewrite
 
 
 def round_operands(stores: list[Node], is_wide: Callable[[Node], bool]) -> list[Node]:
@@ -26,10 +26,6 @@ def round_operands(stores: list[Node], is_wide: Callable[[Node], bool]) -> list[
 def may_be_rounded(node: Node) -> bool:
     """Whether `precision=` applies to a node, should it be wide enough."""
     return node.op == "product" and node.dtype == "float32" and not node.attr.exact
-
-
-def has_rounded(stores: Iterable[Node]) -> bool:
-    return any(node.dtype == "bfloat16" for node in in_order(stores))
 
 
 def itemsize(dtype: str) -> int:

@@ -186,6 +186,9 @@ class Run(Protocol):
 
 
 class CompiledRun(Run, Protocol):
+    precision: str | None
+    """What the operands of some products are rounded to, if any are."""
+
     def set_constants(self, constants: Array) -> None:
         """Give the constants of the run's graph their values, before its first step or later."""
 

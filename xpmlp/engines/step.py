@@ -17,7 +17,7 @@ from xpmlp.compiler.graph import Untraceable
 from xpmlp.compiler.storage import round_up
 from xpmlp.compiler.trace import RESULT, Traced
 from xpmlp.engines import Launcher, trees
-from xpmlp.engines.interface import NONFINITE, Engine, Job, Picked, QueuedRun, Run
+from xpmlp.engines.interface import NONFINITE, CompiledRun, Engine, Job, Picked, QueuedRun
 from xpmlp.engines.pacing import Pacer, Waiting, finish
 from xpmlp.engines.reference import RealBatch, ReferenceRun
 from xpmlp.engines.sharing import SharingLauncher
@@ -260,7 +260,7 @@ class StepRun(Pacer):
     def _start(self, data: Arrays, state: Arrays, batch_size: int) -> None:
         job = Job(FlatProgram(self.step.step, self._outline), data, state, _rows(data), batch_size)
 
-        def compiled(engine: Engine) -> tuple[Run, Traced]:
+        def compiled(engine: Engine) -> tuple[CompiledRun, Traced]:
             trace, constants = self.step._reads.find_trace(self._outline, inputs_of(job, "state"))
             (run := engine.start(job, trace.traced)).set_constants(constants)
             return run, trace.traced
@@ -271,6 +271,7 @@ class StepRun(Pacer):
         run, self._traced = started or (ReferenceRun(job, backend), None)
         self._queued = run if started and backend.on_gpu else None  # type: ignore[assignment]
         self.engine = "compiled" if started else "reference"
+        self.precision = started[0].precision if started else None
         Pacer.__init__(self, job, run, self._queued.pace if self._queued else None)
 
 

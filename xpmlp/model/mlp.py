@@ -83,8 +83,8 @@ class MLP(Model):
         seed: Fixes the starting weights, row order and dropout, on every backend and engine.
         backend: "auto", "numpy", "cupy", a card such as "cupy:1", or an Array API module.
         engine: "auto", "reference" or "compiled".
-        precision: "tf32" or "bfloat16" lets the CUDA engine multiply wide float32 layers on tensor
-            cores. Weights stay float32. Other engines always use full precision.
+        precision: "bfloat16", or on a GPU "tf32", rounds the operands of wide float32 products
+            where the hardware gains by it. Sums, weights and the optimizer stay in float32.
         n_threads: The most threads for the compiled CPU engine. Results do not depend on it.
 
     `weights[l]`, of shape (inputs, outputs), and `biases[l]` may be read, edited and assigned.

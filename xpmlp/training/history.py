@@ -19,6 +19,8 @@ class History:
 
     backend: str
     engine: str
+    precision: str = field(default="", kw_only=True)
+    """The model's dtype; or "tf32" or "bfloat16", if any product was rounded to that."""
     loss: list[float] = field(default_factory=list)
     """The mean loss of the rows as they were trained on, L2 penalty included."""
     validation_loss: list[float] = field(default_factory=list)

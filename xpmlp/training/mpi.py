@@ -137,6 +137,7 @@ class ParallelRun(StepRun):
         else:
             other.load(self._data)
         self.engine = self.engine if other.engine == "compiled" else "reference"
+        self.precision = other.precision
         other.run.assign({**self.peek("parameters"), "optimizer.t": self.run.peek("optimizer.t")})
         other.advance(1)
         other.means()

@@ -200,15 +200,19 @@ class Trainer:
             self._epoch_of_run = self._earlier + self.epochs
         if part.state:
             run.assign(part.state)
-        self.history.engine = run.engine
+        self._note_how(run)
         return run
+
+    def _note_how(self, run: StepRun) -> None:
+        self.history.engine = run.engine
+        self.history.precision = run.precision or self.step.step.network.dtype
 
     def _add_up(self, n_rows: int) -> None:
         """Add the logs of one part of an epoch to the epoch's totals."""
         means = self.run.means() | {"rows": [1]}
         for name, [mean] in means.items():
             self._totals[name] = self._totals.get(name, 0) + mean * n_rows
-        self.history.engine = self.run.engine
+        self._note_how(self.run)
         self.record()
 
     def _end_windows(self) -> None:

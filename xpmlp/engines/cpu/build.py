@@ -30,6 +30,8 @@ class Build:
     plan: Plan
     kernels: list[jit.Kernel]
     target: Target
+    precision: str | None
+    """What the operands of some products are rounded to, if any are."""
     n_shares: int
     cost: int
     """The cost of one step, in vector multiply-adds."""
@@ -53,7 +55,8 @@ def build(
     plan = make_plan(stores)
     partition = Partition(plan, target, batch_size, n_threads)
 
-    single = any(n.dtype == "float32" and n.op not in ("data", "take") for n in in_order(stores))
+    nodes = in_order(stores)
+    single = any(n.dtype == "float32" and n.op not in ("data", "take") for n in nodes)
     lanes = target.lanes("float32" if single else "float64")
     layout = Layout(partition, traced.inputs, lanes)
     caller = Caller(target, layout, plan.shared | plan.local, lanes, batch_size)
@@ -73,6 +76,7 @@ def build(
         plan,
         kernels,
         target,
+        precision if any(node.dtype == "bfloat16" for node in nodes) else None,
         n_shares,
         cost,
         work,

@@ -47,7 +47,7 @@ class CpuRun:
 
     def __init__(self, job: Job, built: Build, captured: Arrays) -> None:
         space = SPARES.take(built) or Workspace(built)
-        self._built, self._space = built, space
+        self._built, self._space, self.precision = built, space, built.precision
         self._team = Team(built, space)
         self._arrays: dict[str, Array] = {}  # Those whose addresses the frames hold.
         space.control[Control.BATCH_SIZE] = job.batch_size

@@ -15,9 +15,14 @@ BARRIER = "__syncthreads();"
 
 
 class Launch(NamedTuple):
-    """A kernel's launch, with the arena, `Layout.outside`, the rows, the batch size and a count.
+    """A kernel's launch. Its arguments are a table of calls, and a number to add to their `steps`.
 
-    The count is of steps to take if it is resident, and otherwise of those since `count_steps`.
+    A graph freezes its launches' arguments, but not what those point to. And with a row of the
+    table for each `blockIdx.z`, one launch serves many runs. A row has:
+
+        the arena, `Layout.outside`, the numbers of picked rows, n_rows, batch_size, steps
+
+    A resident kernel takes that many steps. Any other adds them to the arena's count.
     """
 
     name: str
@@ -69,11 +74,16 @@ def _in_parts(writer: Writer, kernel: Kernel, cut: Cut, outer: Layout) -> list[s
 
 
 def kernel_lines(launch: Launch, arena: str, layout: Layout, body: list[str]) -> list[str]:
-    pointers = [arena, *(f"outside{i}" for i in range(len(layout.outside)))]
-    parameters = [f"char* {name}" for name in pointers] + ["i64 n_rows, i64 batch_size, i64 steps"]
+    names = [arena, *(f"outside{i}" for i in range(len(layout.outside)))]
+    n, pointer = len(names), "__cvta_global_to_generic(call[{}])".format
+    rows = f"PickedRows n_rows{{(const i64*){pointer(n)}, call[{n + 1}]}}"
     head = f'extern "C" __global__ void __launch_bounds__(THREADS, 2) {launch.name}'
-    shared = [
+    start = [
+        f"const i64* const call = calls + blockIdx.z * {n + 4};",
+        *(f"char* const {name} = (char*){pointer(i)};" for i, name in enumerate(names)),
+        f"const {rows if layout.is_picked else f'i64 n_rows = call[{n + 1}]'};",
+        f"const i64 batch_size = call[{n + 2}], steps = call[{n + 3}] + more_steps;",
         f"extern __shared__ __align__({EXCHANGE_ALIGNMENT}) u64 shared_words[];",
         "[[maybe_unused]] char* const shared = (char*)shared_words;",
     ]
-    return ["", *braced(f"{head}({', '.join(parameters)})", [*shared, *body])]
+    return ["", *braced(f"{head}(const i64* __restrict__ calls, i64 more_steps)", [*start, *body])]

@@ -14,13 +14,11 @@ from xpmlp.engines.cuda.arena import Fetch, Place, arrays_on_card, copy_in, plac
 from xpmlp.engines.cuda.build import Build, build
 from xpmlp.engines.cuda.copies import Copies, Copy, are_surely_finite, copier
 from xpmlp.engines.cuda.function import CudaFunction
-from xpmlp.engines.cuda.launches import OPTIONS, Kernels, Steps, Workspace
+from xpmlp.engines.cuda.launches import Kernels, Steps, Workspace
 from xpmlp.engines.cuda.queue import Lane, Queue, Work
 from xpmlp.engines.interface import FINITE_PROOFS, LOG_LENGTH, Job, Pace, Run, check_log_has_room
 from xpmlp.engines.signature import outputs
 from xpmlp.engines.spares import SPARES
-
-__all__ = ["OPTIONS", "CudaEngine", "CudaRun"]
 
 TENSOR_CORES = 80
 """The compute capability from which there are TF32 and bfloat16. Older cards stay in float32."""
@@ -56,6 +54,7 @@ class CudaRun:
         self, backend: Backend, job: Job, built: Build, captured: Arrays, lane: Lane | None
     ) -> None:
         self._backend, self._built, self._copier = backend, built, copier(backend)
+        self.precision = built.precision
         self._kernels, self._places, self.pace = _loaded(backend, built)
         self._shared = shared = None if lane is None else lane.queue
         self._queue = queue = shared or Queue(backend)

@@ -8,10 +8,10 @@ from copy import copy
 from typing import NamedTuple
 
 from xpmlp.compiler.graph import Extent, Node, count, in_order
+from xpmlp.compiler.precision import itemsize
 from xpmlp.compiler.shapes import as_matrix
 from xpmlp.compiler.storage import round_up
 from xpmlp.compiler.trace import Input
-from xpmlp.engines.cuda.methods import itemsize
 from xpmlp.engines.cuda.partition import Cut, Partition
 from xpmlp.engines.cuda.schemes import ALIGNMENT, shared_stride
 from xpmlp.engines.interface import LOG_LENGTH
@@ -56,7 +56,11 @@ class Buffer(NamedTuple):
 
 
 class Layout:
-    def __init__(self, partition: Partition, inputs: tuple[Input, ...], stores: list[Node]) -> None:
+    def __init__(
+        self, partition: Partition, inputs: tuple[Input, ...], stores: list[Node], is_picked: bool
+    ) -> None:
+        self.is_picked = is_picked
+        """Whether the run has only some rows of its data, which it reads through their numbers."""
         self._partition = partition
         self._buffers: dict[Node, Buffer] = {}
         self.named: dict[str, Buffer] = {}

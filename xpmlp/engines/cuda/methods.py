@@ -7,7 +7,7 @@ import numpy as np
 
 from xpmlp.compiler.graph import BATCH, Graph, Node, count, in_chunks, reduces_batch
 from xpmlp.compiler.operands import FEW_USES, InPlace, in_place
-from xpmlp.compiler.precision import may_be_rounded
+from xpmlp.compiler.precision import itemsize, may_be_rounded
 from xpmlp.engines.cuda.tiling import FRAGMENT
 
 BLOCKS_WANTED = 128  # About one for each multiprocessor of a large card.
@@ -44,7 +44,7 @@ class ChooseMethods:
 
     def __call__(self, graph: Graph, node: Node) -> Node:
         if node.op == "product":
-            node = self._library(graph, node) if self._is_wide(node) else self._fused(graph, node)
+            node = self._library(graph, node) if self.is_wide(node) else self._fused(graph, node)
         if node.op == "segment_sum":  # Every block reads all the ids, so it has a few large ones.
             return graph.node(
                 node.op, node.args, node.shape, node.dtype, None, node.whole, node.rows
@@ -54,10 +54,10 @@ class ChooseMethods:
             return in_chunks(graph, node, local, chunks)
         return node
 
-    def _is_wide(self, node: Node) -> bool:
+    def is_wide(self, node: Node) -> bool:
         """Narrow products are bound by launches and memory, which only fusing saves."""
         a = node.args[0]
-        sizes = [node.rows, node.cols, a.rows if node.attr[0] else a.cols]
+        sizes = [node.rows, node.cols, a.rows if node.attr.a_flipped else a.cols]
         widths = [size for size in sizes if isinstance(size, int)]
         total = np.prod([count(size, self.batch_size) for size in sizes], dtype=float)
         reread = count(sizes[2], self.batch_size) * node.cols * itemsize(node.dtype)
@@ -67,11 +67,9 @@ class ChooseMethods:
 
     def _library(self, graph: Graph, node: Node) -> Node:
         """cuBLASLt's product. With `across` set, it has a phase between its arguments and users."""
-        args, reduced = node.args, self.precision if node.dtype == "float32" else None
-        if reduced == "bfloat16":
-            args = tuple(graph.elementwise("cast", (x,), x.shape, "bfloat16") for x in args)
-        method = Method(node.attr[0], node.attr[1], tf32=reduced == "tf32")
-        return graph.node("library", args, node.shape, node.dtype, method, (0, 1), across=1)
+        tf32 = self.precision == "tf32" and may_be_rounded(node)
+        method = Method(node.attr.a_flipped, node.attr.b_flipped, tf32=tf32)
+        return graph.node("library", node.args, node.shape, node.dtype, method, (0, 1), across=1)
 
     def _fused(self, graph: Graph, node: Node) -> Node:
         (a, b), (a_flipped, b_flipped, _) = node.args, node.attr
@@ -114,10 +112,14 @@ class ChooseMethods:
         return chunks if 2 * results <= read or by_each >= max(ONE_BLOCK_READS, results // 8) else 0
 
 
+def is_rounded(node: Node) -> bool:
+    """Whether it is a product that rounds its operands, or reads rounded ones."""
+    is_product = node.op in ("library", "fused")
+    return is_product and bool(
+        node.attr.tf32 or node.attr.tensor_cores or node.args[0].dtype == "bfloat16"
+    )
+
+
 def is_split(node: Node) -> bool:
     """Whether it is a product whose columns are shared out among thread blocks, as its rows are."""
     return node.op == "fused" and node.rows is BATCH and node.across is BATCH
-
-
-def itemsize(dtype: str) -> int:
-    return 2 if dtype == "bfloat16" else np.dtype(dtype).itemsize

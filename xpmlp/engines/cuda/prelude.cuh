@@ -55,6 +55,17 @@ __device__ inline i64 clamped(i64 index, i64 n_rows) {
     return u64(index) < u64(n_rows) ? index : n_rows - 1;
 }
 
+// Stands for n_rows where a run has only some rows of its data. Every read of a row is clamped.
+struct PickedRows {
+    const i64* numbers;
+    i64 count;
+    __device__ operator i64() const { return count; }
+};
+
+__device__ inline i64 clamped(i64 index, PickedRows rows) {
+    return rows.numbers[clamped(index, rows.count)];
+}
+
 // The first entry of a sparse row that lies in the `wanted` column or beyond, or else `stop`.
 __device__ inline i64 first_from(const int* columns, i64 start, i64 stop, int wanted) {
     for (i64 left = stop - start; left > 0; left /= 2)

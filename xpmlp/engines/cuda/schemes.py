@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 from xpmlp.compiler.graph import BATCH, Node, count
 from xpmlp.compiler.operands import FEW_USES
+from xpmlp.compiler.precision import itemsize
 from xpmlp.compiler.storage import round_up
-from xpmlp.engines.cuda.methods import is_split, itemsize
+from xpmlp.engines.cuda.methods import is_split
 from xpmlp.engines.cuda.tiling import (
     WARP,
     Operand,
