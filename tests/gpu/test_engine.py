@@ -174,7 +174,7 @@ def test_precision_is_asked_for_in_each_product_and_weights_stay_float32(
 ):
     if precision:
         request.getfixturevalue("tensor_cores")
-    monkeypatch.setattr(methods.ChooseMethods, "_is_wide", lambda self, node: True)
+    monkeypatch.setattr(methods.ChooseMethods, "is_wide", lambda self, node: True)
     nets = classifier(**CUDA, precision=precision), classifier(**REFERENCE)
     for net in nets:
         net.fit(*problem(), optimizer=SGD(0.5), epochs=3, batch_size=8)

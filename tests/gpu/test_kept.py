@@ -75,7 +75,7 @@ CALLS = {
 def test_a_call_on_other_rows_replays_the_kept_graphs(
     name, captures, software_card, cupy, monkeypatch
 ):
-    monkeypatch.setattr(methods.ChooseMethods, "_is_wide", lambda self, node: name == "predict")
+    monkeypatch.setattr(methods.ChooseMethods, "is_wide", lambda self, node: name == "predict")
     (call, most_launches, most_waits), net, twin = (
         CALLS[name],
         classifier(**CUDA),
@@ -171,7 +171,7 @@ def test_what_is_kept_counts_against_the_one_limit(monkeypatch):
 
 
 def test_what_is_kept_is_given_up_when_anyone_finds_the_card_full(software_card, cupy, monkeypatch):
-    monkeypatch.setattr(methods.ChooseMethods, "_is_wide", lambda self, node: True)
+    monkeypatch.setattr(methods.ChooseMethods, "is_wide", lambda self, node: True)
     trained()
     [size] = [space.size for space in kept()]
     cupy.get_default_memory_pool().free_all_blocks()

@@ -32,7 +32,7 @@ def _few_blocks(monkeypatch):
         monkeypatch.setattr(module, "BLOCKS_WANTED", 2)
     monkeypatch.setattr(methods, "MOST_CHUNKS", 2)
     monkeypatch.setattr(methods, "ONE_BLOCK_READS", 0)
-    monkeypatch.setattr(methods.ChooseMethods, "_is_wide", lambda *_: False)
+    monkeypatch.setattr(methods.ChooseMethods, "is_wide", lambda *_: False)
     monkeypatch.setattr(build, "is_small", lambda *_: False)
 
 
@@ -178,7 +178,7 @@ def test_a_network_with_split_products_matches_the_reference(cuts, model):
 @pytest.mark.usefixtures("_any_product_is_split")
 def test_split_products_share_a_stage_with_sums_in_chunks(cuts, monkeypatch):
     monkeypatch.setattr(methods, "ONE_BLOCK_READS", 0)
-    monkeypatch.setattr(methods.ChooseMethods, "_is_wide", lambda *_: False)
+    monkeypatch.setattr(methods.ChooseMethods, "is_wide", lambda *_: False)
     assert_right_in_any_order(experiment_with([5, 36, 40, 3], 27, 22, dtype="float64"))
     assert any(cut.parts > 1 and any(k[0].chunks for k in cut.kernels) for cut in cuts())
 

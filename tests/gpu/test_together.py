@@ -135,7 +135,7 @@ def test_a_bad_weight_on_the_card_is_refused_before_any_training():
 
 
 def test_networks_that_cannot_share_go_alone_and_keep_their_places(monkeypatch):
-    monkeypatch.setattr(methods.ChooseMethods, "_is_wide", lambda self, node: node.cols == 9)
+    monkeypatch.setattr(methods.ChooseMethods, "is_wide", lambda self, node: node.cols == 9)
     wide = MLP([5, 9, 3], loss="cross_entropy", seed=0, **CUDA)
     others = classifier(backend="cupy", engine="reference"), classifier(backend="numpy")
     nets = [classifier(**CUDA), wide, *others, classifier(seed=1, **CUDA)]
