@@ -10,6 +10,7 @@ import pytest
 import xpmlp
 from tests.helpers import assert_same_bits, classifier, parameters, problem, regressor, row_weights
 from xpmlp import MLP, SGD, Adam
+from xpmlp.model import many
 
 X, Y = problem()
 
@@ -38,6 +39,13 @@ def test_each_network_ends_with_the_bits_and_history_of_its_own_fit(n_threads, w
         assert_same_bits(parameters(nets[i]), parameters(twin))
     assert len({len(history.loss) for history in histories}) > 1
     assert_same_bits(xpmlp.predict_many(nets, X), [twin.predict(X) for twin in twins])
+
+
+def test_a_run_of_rows_is_not_copied():
+    x = np.arange(600.0).reshape(300, 2)
+    for rows in np.arange(5, 256, dtype=np.uint8), np.array([4, 6, 5, 7]), np.array([2, 1]):
+        np.testing.assert_array_equal(taken := many._taken(x, rows), x[rows])
+        assert np.shares_memory(taken, x) == (len(rows) > 4)
 
 
 def test_one_that_diverges_is_rolled_back_and_marked_and_the_rest_go_on(where):

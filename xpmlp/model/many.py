@@ -181,10 +181,15 @@ def _arguments(x: Array, y: Array, settings: dict[str, Any], rows: Any, held: An
 
 
 def _taken(array: Array, rows: Array) -> Array:
+    """Those rows of `array`. A run of them is a view, so folds can share one large table."""
     if (library := library_of(array)) is NUMPY:
-        return array[rows]
+        return array[rows[0] : int(rows[-1]) + 1] if _is_a_run(rows) else array[rows]
     with library.active():
         return library.xp.take(array, library.asarray(rows), axis=0)
+
+
+def _is_a_run(rows: Array) -> bool:
+    return np.array_equal(rows, int(rows[0]) + np.arange(len(rows)))
 
 
 def _share_out(nets: list[MLP], histories: dict[int, History], ranks: Ranks) -> None:
