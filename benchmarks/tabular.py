@@ -1,9 +1,9 @@
 """The tabular estimators beside CatBoost, HistGradientBoosting and an MLP pipeline, on one thread.
 
-python -m benchmarks.tabular [five] [dozen] [six] [scaling]
+python -m benchmarks.tabular [five] [eighteen] [scaling] [--seed N]
 """
 
-import sys
+import argparse
 import tracemalloc
 import warnings
 from statistics import geometric_mean
@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 from sklearn import ensemble, neural_network
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.impute import SimpleImputer
 from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
@@ -24,10 +23,10 @@ import xpmlp
 from benchmarks import tables
 from benchmarks.tables import Split
 
-GROUPS = {"five": tables.FIVE, "dozen": tables.DOZEN, "six": tables.SIX}
+GROUPS = {"five": tables.FIVE, "eighteen": tables.EIGHTEEN}
 TARGETS = {
     "five": "0.95x, with no worse a log loss and no more time",
-    "six": "1.05x, none over 1.25x",
+    "eighteen": "0.95x, none over 1.08x, in half the time",
 }
 
 
@@ -90,41 +89,48 @@ def _pipeline(split: Split):
 MODELS = {"xpmlp": _xpmlp, "CatBoost": _catboost, "boosting": _boosting, "MLP": _pipeline}
 
 
-def _measure(name: str, split: Split) -> tuple[float, float, float]:
-    """The error, the log loss of a classifier, and the CPU seconds to fit and predict."""
+def _measure(name: str, split: Split) -> tuple[float, float, float, float]:
+    """The error, a classifier's log loss, the CPU seconds, and the coverage of 90% intervals."""
     model = MODELS[name](split)
     x, x_test = (x if name == "xpmlp" else _prepared(x) for x in (split.x, split.x_test))
     began = process_time()
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    with warnings.catch_warnings(action="ignore"):  # Of convergence, and of ignored columns.
         model.fit(x, split.y)
     answers = model.predict_proba(x_test) if split.classes else model.predict(x_test)
     seconds, y = process_time() - began, split.y_test.to_numpy()
-    if not split.classes:
-        return np.sqrt(np.mean((answers - y) ** 2)) / y.std(), np.nan, seconds
-    error = np.mean(model.classes_[answers.argmax(axis=1)] != y)
-    return error, log_loss(y, answers, labels=model.classes_), seconds
+    if split.classes:
+        error = np.mean(model.classes_[answers.argmax(axis=1)] != y)
+        return error, log_loss(y, answers, labels=model.classes_), seconds, np.nan
+    coverage = np.nan
+    if name == "xpmlp":
+        low, high = model.predict_interval(x_test, 0.9).T
+        coverage = np.mean((low <= y) & (y <= high))
+    return np.sqrt(np.mean((answers - y) ** 2)) / y.std(), np.nan, seconds, coverage
 
 
-def _compare(group: str) -> None:
+def _compare(group: str, seed: int) -> None:
     heads = "".join(f"{name:>24}" for name in MODELS)
-    print(f"\nThe {group} tables: error, log loss, CPU seconds\n{'':12}{heads}")
-    results = []
+    print(f"\nThe {group} tables: error, log loss, CPU seconds\n{'':12}{heads}  coverage")
+    results, n_rows = [], []
     for name, load in GROUPS[group].items():
-        split = load()
-        results.append([_measure(model, split) for model in MODELS])
-        cells = (
-            f"{e:10.4f}{loss:8.4f}{t:6.1f}".replace("nan", "  -") for e, loss, t in results[-1]
-        )
-        print(f"{name:12}{''.join(cells)}", flush=True)
-    errors, losses, seconds = np.array(results).transpose(2, 1, 0)
+        split = load(seed)
+        results.append(row := [_measure(model, split) for model in MODELS])
+        n_rows.append(len(split.y_test) * (not split.classes))
+        cells = "".join(f"{e:10.4f}{loss:8.4f}{t:6.1f}" for e, loss, t, _ in row)
+        print(f"{name:12}" + f"{cells}{row[0][3]:10.3f}".replace("nan", "  -"), flush=True)
+    errors, losses, seconds, coverages = np.array(results).transpose(2, 1, 0)
     for i, model in enumerate(MODELS):
         ratios, logs = errors[i] / errors[1], losses[i] / losses[1]
         print(
             f"{model:12}error {geometric_mean(ratios):.3f}x CatBoost's, worst {ratios.max():.2f}x;"
             f" log loss {geometric_mean(logs[~np.isnan(logs)]):.3f}x; {seconds[i].sum():.0f} s"
         )
-    if group in TARGETS:
-        print(f"Target: {TARGETS[group]}")
+    print(f"Target: {TARGETS[group]}")
+    pooled = np.average(np.nan_to_num(coverages[0]), weights=n_rows)
+    print(
+        f"90% intervals hold {pooled:.1%} of the regressions' test rows, and "
+        f"{np.nanmean(coverages[0]):.1%} on the average table. Target: 87 to 93%"
+    )
 
 
 def _scaling() -> None:
@@ -144,15 +150,18 @@ def _scaling() -> None:
         print(f"{n_rows:12,} rows{seconds:8.1f} s{peak / 1e6:8,.0f} MB", flush=True)
 
 
-def report(rounds: int, parts: tuple[str, ...] = (*GROUPS, "scaling")) -> None:
+def report(rounds: int, parts: tuple[str, ...] = (*GROUPS, "scaling"), seed: int = 0) -> None:
     """Every fit is seeded, and CPU time is steady, so one round is enough."""
     with threadpool_limits(1):
         for part in parts:
             if part == "five" and not tables.DATA.is_dir():
                 print("\nThe five tables need XPMLP_DATA.")
             else:
-                _scaling() if part == "scaling" else _compare(part)
+                _scaling() if part == "scaling" else _compare(part, seed)
 
 
 if __name__ == "__main__":
-    report(1, *[tuple(sys.argv[1:])] * (len(sys.argv) > 1))
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("parts", nargs="*", default=[*GROUPS, "scaling"])
+    parser.add_argument("--seed", type=int, default=0, help="of the split into training and test")
+    report(1, **vars(parser.parse_args()))

@@ -30,7 +30,7 @@ def test_train_says_how_it_read_the_file_and_how_good_the_model_is(command, made
 
 
 def test_the_columns_are_told_before_training_begins(command, made, monkeypatch):
-    def interrupted(*_):
+    def interrupted(*_, **__):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(xpmlp.TabularRegressor, "fit", interrupted)

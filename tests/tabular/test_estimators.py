@@ -14,7 +14,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import xpmlp
 from tests.tabular.cases import bands, classifier, houses, regressor
 from xpmlp import TabularClassifier, TabularRegressor
-from xpmlp.estimators.tabular import members, training
+from xpmlp.estimators.tabular import training
+from xpmlp.training.hooks import Validation
 
 X, PRICE = houses()
 NEW, NEW_PRICE = houses(200, seed=1)
@@ -57,6 +58,7 @@ def test_polars_gives_the_same_model_as_pandas(model):
 
 def test_a_rows_answer_depends_on_that_row_alone(model):
     np.testing.assert_array_equal(model.predict(NEW[5:6]), model.predict(NEW)[5:6])
+    np.testing.assert_array_equal(model.predict(pd.concat([NEW] * 9))[-200:], model.predict(NEW))
     assert model.predict(NEW[:0]).shape == (0,)
 
 
@@ -227,14 +229,14 @@ def test_a_pickle_holds_no_module():
 
 @pytest.mark.parametrize(("calls", "is_fitted"), [(0, False), (15, True)])
 def test_ctrl_c_keeps_the_best_so_far(monkeypatch, calls, is_fitted):
-    score, left = members.Validation.score, iter(range(calls))
+    score, left = Validation.after_epoch, iter(range(calls))
 
     def interrupted(*arguments):
         if next(left, None) is None:
             raise KeyboardInterrupt
         return score(*arguments)
 
-    monkeypatch.setattr(members.Validation, "score", interrupted)
+    monkeypatch.setattr(Validation, "after_epoch", interrupted)
     fitted = regressor(n_members=3, n_threads=1)
     with pytest.raises(KeyboardInterrupt):
         fitted.fit(X, PRICE)
@@ -243,5 +245,5 @@ def test_ctrl_c_keeps_the_best_so_far(monkeypatch, calls, is_fitted):
 
 
 def test_divergence_is_reported():
-    with pytest.raises(xpmlp.DivergenceError):
+    with pytest.warns(RuntimeWarning, match="diverged"), pytest.raises(xpmlp.DivergenceError):
         regressor(learning_rate=1e30).fit(X, PRICE)

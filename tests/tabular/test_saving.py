@@ -33,7 +33,7 @@ def saved(tmp_path_factory):
         (regressor(n_members=2), X, PRICE),
         (regressor(), X[["country"]], PRICE),
         (classifier(), X.to_numpy(), bands(PRICE)),
-        (classifier(), X[:3], [True, False, True]),
+        (classifier(class_weight={True: 2}, threshold=0.3), X[:3], [True, False, True]),
     ],
 )
 def test_a_loaded_model_is_the_same(tmp_path, model, x, y):
@@ -45,6 +45,10 @@ def test_a_loaded_model_is_the_same(tmp_path, model, x, y):
     for name in "columns_", "history_", "notes_":
         assert getattr(loaded, name) == getattr(model, name)
     np.testing.assert_array_equal(loaded._outputs(x), model._outputs(x))
+    np.testing.assert_array_equal(loaded.feature_importances_, model.feature_importances_)
+    assert loaded.n_rows_ == len(x)
+    if hasattr(model, "predict_interval"):
+        np.testing.assert_array_equal(loaded.predict_interval(x), model.predict_interval(x))
     np.testing.assert_array_equal(loaded.predict(x), model.predict(x))
 
 
@@ -66,6 +70,9 @@ def test_a_loaded_model_is_the_same(tmp_path, model, x, y):
         lambda d: d.update(outputs=3),
         lambda d: d["fitted"].update(classes_={"array": ["str", [3], ["a", "b", "c"]]}),
         lambda d: d["settings"].pop("epochs"),
+        lambda d: d["fitted"].update(feature_importances_={"array": ["float64", [1], [1.0]]}),
+        lambda d: d["fitted"].update(n_rows_="many"),
+        lambda d: d.update(ramp_scale=None),
     ],
 )
 def test_a_damaged_description_is_refused(saved, tmp_path, damage):
@@ -82,6 +89,26 @@ def test_a_model_that_would_not_load_is_not_saved(saved):
     with pytest.raises(ValueError, match="classes_"):
         model.save(saved)
     assert saved.read_bytes() == before
+
+
+def test_a_file_does_not_grow_with_the_rows(tmp_path):
+    x = np.random.default_rng(0).normal(size=(8000, 2))
+    for n in 1000, 8000:
+        regressor(epochs=1).fit(x[:n], x[:n, 0]).save(tmp_path / str(n))
+    assert (tmp_path / "8000").stat().st_size < 1.5 * (tmp_path / "1000").stat().st_size
+
+
+def test_damaged_errors_are_refused(tmp_path):
+    model = regressor(epochs=1).fit(X, PRICE)
+    model._errors["quantiles"] = model._errors["quantiles"][1:]
+    with pytest.raises(ValueError, match="does not fit"):
+        model.save(tmp_path / "model")
+
+
+def test_a_file_of_format_1_says_that_it_has_no_intervals():
+    x = pd.DataFrame(json.loads((FOLDER / "expected.json").read_text())["x"])
+    with pytest.raises(ValueError, match="Train it again"):
+        xpmlp.load(FOLDER / "regressor.safetensors").predict_interval(x)
 
 
 @pytest.mark.parametrize(

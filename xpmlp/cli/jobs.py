@@ -4,7 +4,7 @@ Each has `train`, `batches`, `classes` and `describe`.
 """
 
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any
@@ -29,6 +29,17 @@ class Predictions:
     """Columns to write before the predictions."""
     empty: Array = None
     """True for each of the file's rows that holds nothing, and so is not in `outputs`."""
+    chosen: Array = None
+    """The place of each row's class, where that need not be the likeliest."""
+    ends: Array = None
+    """The low and the high end of each value's interval, if they were asked for."""
+    digits: int = 7
+    """How many significant digits of a value mean anything."""
+
+    @property
+    def places(self) -> Array:
+        """The place of each row's class among the model's."""
+        return self.outputs.argmax(axis=1) if self.chosen is None else self.chosen
 
 
 @dataclass(frozen=True)
@@ -37,9 +48,11 @@ class Trained:
     history: History
     account: list[str]
     """Lines to print once the model is safe on disk: Ctrl-C may have closed the pipe."""
-    held_out: Callable[[], Predictions] | None
+    held_out: Callable[[], Iterable[Predictions]] | None
     """Predicts those rows. It too waits until then."""
     interrupted: bool
+    report: Callable[[Any], None] = lambda scores: None
+    """Tells the rest, once the held-out scores are printed. It gets those, or None."""
 
 
 def job_for(kind: str, options: Namespace) -> Any:

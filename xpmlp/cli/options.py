@@ -97,6 +97,21 @@ def batch(text: str) -> int | str:
         raise ValueError(f"{error}, or all") from None
 
 
+def labelled(read: Callable[[str], float], *words: str) -> Callable[[str], Any]:
+    """Reads one of `words`, or else `LABEL=VALUE` as a pair. With no words, the label may be None."""
+
+    def read_pair(text: str) -> Any:
+        if (word := text.strip().lower()) in words:
+            return word
+        label, sign, value = text.rpartition("=")
+        if words and not sign:
+            raise ValueError(f"{' or '.join(words)}, or a class and a number, such as yes=5")
+        return label.strip() if sign else None, read(value)
+
+    return read_pair
+
+
+chance = number("a number between 0 and 1, such as 0.9", lambda x: 0 < x < 1)
 share = number("a share from 0 up to but not 1, such as 0.2", lambda x: 0 <= x < 1)
 positive = number("a number above 0, such as 0.001", lambda x: 0 < x < math.inf)
 task, solver = choice("classification", "regression"), choice("adam", "adamw", "sgd", "rmsprop")
@@ -129,6 +144,11 @@ FLAGS = (
     Option("ignore", TRAIN, str, "COLUMN", "leave it out; may be repeated", TABLES, many=True),
     Option("text", TRAIN, str, "COLUMN", "read it as categories; may be repeated", TABLES, many=True),
     Option("members", TRAIN, whole(1), "N", "networks of each design; by default up to 5", TABLES),
+    Option("group", TRAIN, str, "COLUMN", "rows that share its value are held out together", TABLES),
+    Option("validation", TRAIN, path, "FILE", "hold out its rows, and none of DATA's", TABLES),
+    Option("class_weight", TRAIN, labelled(positive, "balanced"), "WEIGHT", "balanced, or as in yes=5; may be repeated", TABLES, many=True),
+    Option("threshold", ALL, labelled(chance), "CHANCE", "the least probability to predict a class at, as in yes=0.2", TABLES),
+    Option("interval", "predict", chance, "SHARE", "add a low and a high that hold this share of the answers", TABLES),
     Option("keep", "predict", str, "COLUMN", "copy it to the output; may be repeated", TABLES, many=True),
     Option("header", ALL, bool, "", "whether the first row holds names", TABLES),
     Option("delimiter", ALL, str, "CHARACTER", "or tab, or space", TABLES),

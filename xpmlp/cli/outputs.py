@@ -18,10 +18,11 @@ FORMULA = re.compile(r"(?!-[0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]+)?\Z)(?:\s*[-+=@]|[\
 
 
 def check_outputs(options: Namespace) -> None:
-    taken = [x for x in (options.data, options.model, options.labels, options.config) if x]
+    inputs = options.data, options.model, options.labels, options.config, options.validation
+    taken = list(filter(None, inputs))
     for output in filter(None, (options.output, options.plot)):
         check_writable(output)
-        if any(_same(output, other) for other in taken):
+        if any(is_same(output, other) for other in taken):
             raise UsageError(f"{output} is used twice, and would be lost. Name another output.")
         taken.append(output)
     if options.plot:
@@ -67,6 +68,6 @@ def as_csv(rows: Iterable[Sequence[str]], delimiter: str) -> bytes:
     return text.getvalue().encode(errors="surrogateescape")  # A file's name may be any bytes.
 
 
-def _same(one: Path, other: Path) -> bool:
+def is_same(one: Path, other: Path) -> bool:
     both = one.exists() and other.exists()
     return one.samefile(other) if both else one.resolve() == other.resolve()

@@ -55,8 +55,8 @@ def train(options: Namespace) -> Trained:
     losses = history.validation_loss
     account = [f"Kept the weights of epoch {np.argmin(losses) + 1:,}, the best."] if losses else []
 
-    def held_out() -> Predictions:
-        return Predictions(net.predict(held[0]), classes[held[1]])
+    def held_out() -> list[Predictions]:
+        return [Predictions(net.predict(held[0]), classes[held[1]])]
 
     return Trained(model, history, account, held_out if len(held[0]) else None, interrupted)
 

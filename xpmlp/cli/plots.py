@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from xpmlp import History
-from xpmlp.cli.printing import visible
+from xpmlp.cli.printing import rounded, visible
 from xpmlp.cli.scores import MOST_CLASSES_PRINTED, Classification, Regression
 from xpmlp.extras import extra
 from xpmlp.io.atomic import write_atomically
@@ -57,7 +57,7 @@ def _errors(scores: Regression, axes: Any) -> None:
     middle = record["baseline"]["value"]
     axes.axline((middle, middle), slope=1, color="black", linewidth=0.8, label="no error")
     r2 = "" if record["r2"] is None else f", R² {record['r2']:.3f}"
-    axes.set(xlabel="true", ylabel="predicted", title=f"RMSE {record['rmse']:,.6g}{r2}")
+    axes.set(xlabel="true", ylabel="predicted", title=f"RMSE {rounded(record['rmse'])}{r2}")
     axes.legend(loc="upper left")
 
 

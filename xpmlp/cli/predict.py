@@ -24,7 +24,7 @@ def run(options: Namespace) -> None:
         for i, batch in enumerate(job.batches(model, options, answers=False)):
             if i == 0:
                 yield as_csv([_names(batch, classes)], delimiter)
-            places = batch.outputs.argmax(axis=1).tolist() if classes else [0] * len(batch.outputs)
+            places = batch.places.tolist() if classes else [0] * len(batch.outputs)
             counts.update(places)
             yield as_csv(zip(*_columns(batch, classes, places), strict=True), delimiter)
 
@@ -42,6 +42,7 @@ def run(options: Namespace) -> None:
 
 def _names(batch: Predictions, classes: list[Any] | None) -> list[str]:
     ours = ["prediction", *(f"probability_{label}" for label in classes or ())]
+    ours += ["low", "high"] * (batch.ends is not None)
     return [*(f"input_{name}" if name in ours else inert(name) for name in batch.beside), *ours]
 
 
@@ -51,7 +52,8 @@ def _columns(batch: Predictions, classes: list[Any] | None, places: list[int]) -
         columns = [[labels[place] for place in places]]
         columns += [[f"{p:.6g}" for p in column] for column in batch.outputs.T.tolist()]
     else:
-        columns = [batch.outputs.astype(str).tolist()]
+        values = [batch.outputs, *(() if batch.ends is None else batch.ends.T)]
+        columns = [[str(float(f"{x:.{batch.digits}g}")) for x in v.tolist()] for v in values]
     if batch.empty is not None and batch.empty.any():
         spaced = np.full((len(columns), len(batch.empty)), "", object)
         spaced[:, ~batch.empty] = np.array(columns, object)

@@ -1,5 +1,6 @@
 """Text for a terminal. Names and labels come from files, so none may act as a control code."""
 
+import math
 import re
 import sys
 from collections.abc import Sequence
@@ -32,6 +33,13 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
 def some(names: Sequence[object], most: int = 10) -> str:
     more = f" and {len(names) - most:,} more" * (len(names) > most)
     return ", ".join(map(repr, names[:most])) + more
+
+
+def rounded(x: float) -> str:
+    """Four significant digits, or the whole part if that is longer."""
+    if not 1e-4 <= abs(x) < 1e15:
+        return f"{x:.4g}"
+    return f"{x:,.{max(3 - math.floor(math.log10(abs(x))), 0)}f}"
 
 
 def counted(n: int, noun: str) -> str:

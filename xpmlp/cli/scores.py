@@ -10,12 +10,16 @@ import numpy as np
 
 from xpmlp.arrays import Array
 from xpmlp.cli.jobs import Predictions
-from xpmlp.cli.printing import aligned, counted, some
+from xpmlp.cli.printing import aligned, counted, rounded, some
+from xpmlp.extras import extra
 from xpmlp.io.labels import label_key
 
 MOST_CLASSES = 2_000
 MOST_CLASSES_PRINTED = 30
 """The most classes for which a confusion matrix is printed."""
+RANKING = {"roc_auc": "ROC AUC", "average_precision": "Average precision", "log_loss": "Log loss"}
+MOST_CLASSES_RANKED = 100
+"""The most classes for which every row's probabilities are kept, to score them."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,8 @@ class Classification:
     """The model's classes, and then any labels that it does not know."""
     confusion: Array
     """Counts, with a row for each true label and a column for each predicted one."""
+    ranking: dict[str, Any]
+    """The figures that come from probabilities, and so hold at any threshold."""
 
     def record(self) -> dict[str, Any]:
         right, true, said = self.confusion.diagonal(), self.confusion.sum(1), self.confusion.sum(0)
@@ -31,6 +37,7 @@ class Classification:
             "task": "classification",
             "rows": int(true.sum()),
             "accuracy": _ratio(right.sum(), true.sum()),
+            **self.ranking,
             "baseline": {
                 "label": self.labels[true.argmax()],
                 "accuracy": _ratio(true.max(), true.sum()),
@@ -44,15 +51,13 @@ class Classification:
 
     def lines(self, title: str) -> list[str]:
         record, names = self.record(), list(map(str, self.labels))
-        baseline = record["baseline"]
         by_class = [
             (name, _percent(c["precision"]), _percent(c["recall"]), f"{c['rows']:,}")
             for name, c in zip(names, record["classes"], strict=True)
         ]
         lines = [
             f"{title}: {counted(record['rows'], 'row')}",
-            f"Accuracy {record['accuracy']:.2%}, beside a baseline of {baseline['accuracy']:.2%} "
-            f"(always {baseline['label']!r})",
+            *summary(record),
             "",
             *aligned([("class", "precision", "recall", "rows"), *by_class]),
         ]
@@ -81,27 +86,79 @@ class Regression:
         }
 
     def lines(self, title: str) -> list[str]:
-        record = self.record()
-        baseline, r2 = record["baseline"], record["r2"]
+        return [f"{title}: {counted(len(self.truth), 'row')}", *summary(self.record())]
+
+
+def summary(record: dict[str, Any]) -> list[str]:
+    """The main figures of a `record`, a line each."""
+    baseline = record["baseline"]
+    if record["task"] == "regression":
+        r2 = (
+            "none, since every answer is the same"
+            if record["r2"] is None
+            else f"{record['r2']:.3f}"
+        )
         return [
-            f"{title}: {counted(record['rows'], 'row')}",
-            f"RMSE {record['rmse']:,.6g}, beside a baseline of {baseline['rmse']:,.6g} "
-            f"(always {baseline['value']:,.6g})",
-            f"MAE  {record['mae']:,.6g}",
-            "R²   " + ("none, since every answer is the same" if r2 is None else f"{r2:.4f}"),
+            f"RMSE {rounded(record['rmse'])}, beside a baseline of {rounded(baseline['rmse'])} "
+            f"(always {rounded(baseline['value'])})",
+            f"MAE  {rounded(record['mae'])}",
+            f"R²   {r2}",
         ]
+    lines = [
+        f"Accuracy {record['accuracy']:.2%}, beside a baseline of {baseline['accuracy']:.2%} "
+        f"(always {baseline['label']!r})"
+    ]
+    label = record["rarer_class"]
+    which = ", as a mean over the classes" if label is None else f" for {label!r}"
+    for name, title in RANKING.items():
+        if record[name] is not None:
+            title += which * (name == "average_precision")
+            lines.append(
+                f"{title} {record[name]:.3f}, beside {record['chance'][name]:.3f} by chance"
+            )
+    return lines
 
 
 def score(batches: Iterable[Predictions], classes: list[Any] | None) -> Classification | Regression:
-    pairs = [(b.truth, b.outputs.argmax(axis=1) if classes else b.outputs) for b in batches]
-    if not any(len(truth) for truth, _ in pairs):
+    n_kept = len(classes) if classes and len(classes) <= MOST_CLASSES_RANKED else 0
+    parts = [
+        (b.truth, b.places, b.outputs[:, :n_kept].copy()) if classes else (b.truth, b.outputs)
+        for b in batches
+    ]
+    if not any(len(truth) for truth, *_ in parts):
         raise ValueError("No row has an answer to score against. Fill in the target column.")
-    truth, predicted = map(np.concat, zip(*pairs, strict=True))
+    truth, predicted, *probabilities = map(np.concat, zip(*parts, strict=True))
     if classes is None:
         return Regression(truth.astype(float), predicted.astype(float))
     labels, places = _places(truth.tolist(), classes)
     cells = np.bincount(places * len(labels) + predicted, minlength=len(labels) ** 2)
-    return Classification(labels, cells.reshape(len(labels), -1))
+    ranking = _ranking(places, probabilities[0], labels)
+    return Classification(labels, cells.reshape(len(labels), -1), ranking)
+
+
+def _ranking(places: Array, p: Array, labels: list[Any]) -> dict[str, Any]:
+    """Each class against the rest: the rarer of two, or else the mean of all that have rows."""
+    shares = np.bincount(places, minlength=len(labels)) / len(places)
+    scored = np.flatnonzero((shares > 0) & (shares < 1))
+    if not (p.shape[1] and len(scored)):
+        return dict.fromkeys([*RANKING, "rarer_class", "chance"])
+    metrics, n_unknown = extra("sklearn.metrics", "cli"), len(labels) - p.shape[1]
+    p = np.pad(p, [(0, 0), (0, n_unknown)])
+    entropy = -shares[scored] @ np.log(shares[scored])
+    scored = scored[[int(shares[0] >= shares[1])]] if len(labels) == 2 else scored
+    pairs = [(places == i, p[:, i]) for i in scored]
+    return {
+        "roc_auc": float(np.mean([metrics.roc_auc_score(*pair) for pair in pairs])),
+        "average_precision": float(np.mean([metrics.average_precision_score(*x) for x in pairs])),
+        # A class that the model lacks has no probability, so its loss has no bound.
+        "log_loss": None
+        if n_unknown
+        else float(metrics.log_loss(places, p, labels=range(len(labels)))),
+        "rarer_class": labels[scored[0]] if len(labels) == 2 else None,
+        "chance": dict(
+            zip(RANKING, [0.5, float(shares[scored].mean()), float(entropy)], strict=True)
+        ),
+    }
 
 
 def check_classes(labels: list[Any], what: str) -> None:

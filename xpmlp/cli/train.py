@@ -33,8 +33,9 @@ def run(options: Namespace) -> None:
     if options.plot:
         plots.draw_history(history, options.plot)
         say(f"Plotted the loss in {options.plot}")
-    if trained.held_out:
-        figures = scores.score([trained.held_out()], job.classes(trained.model))
+    figures = trained.held_out and scores.score(trained.held_out(), job.classes(trained.model))
+    if figures:
         say("", *figures.lines("Held out"))
+    trained.report(figures)
     if trained.interrupted:
         raise KeyboardInterrupt

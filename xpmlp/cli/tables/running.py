@@ -2,20 +2,24 @@
 
 import warnings
 from argparse import Namespace
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from xpmlp.arrays import Array
 from xpmlp.cli.jobs import Predictions
-from xpmlp.cli.printing import counted, some
+from xpmlp.cli.parsing import UsageError
+from xpmlp.cli.printing import counted, remark, some
 from xpmlp.cli.tables.common import (
-    account,
     check_finite,
     classes,
     form_of,
     note_unanswered,
-    outputs,
+    predicted,
+    threshold_lines,
+    threshold_of,
 )
 from xpmlp.io.cells import Style
 from xpmlp.io.spelling import BLANKS
@@ -25,9 +29,42 @@ KINDS = {"number": "number", "date": "date"}
 """How the reader reads the estimators' kinds of column. The others are text."""
 
 
+class Chunk(NamedTuple):
+    """Some of a file's rows: the model's inputs, and what `Predictions` carries with them."""
+
+    x: Any
+    truth: Array
+    beside: dict[str, list[str]]
+    empty: Array
+
+
 def batches(model: Any, options: Namespace, answers: bool) -> Iterator[Predictions]:
+    if options.interval and classes(model):
+        raise UsageError("--interval is for numbers, but the model gives classes. Leave it out.")
+    if options.threshold:
+        model.threshold = threshold_of(options, classes(model))
+    for line in threshold_lines(model):
+        remark(line)
+    return predictions(model, chunks(model, options, answers), options.interval)
+
+
+def predictions(
+    model: Any, chunks: Iterable[Chunk], interval: float | None = None
+) -> Iterator[Predictions]:
     from xpmlp.estimators.tabular.surprises import MESSAGE, Surprises
 
+    surprises = Surprises([c for c in model.columns_ if c.kind != "ignored"])
+    for x, truth, beside, empty in chunks:
+        surprises.read([series for _, series in x.items()])
+        with warnings.catch_warnings():  # One warning will do for all the chunks.
+            warnings.filterwarnings("ignore", MESSAGE)
+            found = predicted(model, x.reindex(columns=_inputs(model)), truth, interval)
+        yield replace(found, beside=beside, empty=empty)
+    surprises.warn()
+
+
+def chunks(model: Any, options: Namespace, answers: bool) -> Iterator[Chunk]:
+    """The rows of a file. Of the model, this reads only `notes_`, `columns_` and `classes_`."""
     notes, used = model.notes_, [c for c in model.columns_ if c.kind != "ignored"]
     names = [column.name for column in used]
     table = _open_like_training(model, options, names)
@@ -42,29 +79,17 @@ def batches(model: Any, options: Namespace, answers: bool) -> Iterator[Predictio
         kind = "number" if numbered else "text"
         wanted.append(Wanted(_target(table, notes, options), kind, classes(model) or ()))
 
-    n_unanswered, surprises = 0, Surprises(used)
+    n_unanswered = 0
     for frame, rows in table.chunks(wanted):
         check_finite(frame, table)
         if answers:
             answered = frame.iloc[:, -1].notna()
             frame, n_unanswered = frame[answered], n_unanswered + (~answered).sum()
         x, rest = frame.iloc[:, : len(used)].set_axis(names, axis=1), frame.iloc[:, len(used) :]
-        surprises.read([series for _, series in x.items()])
-        with warnings.catch_warnings():  # One warning will do for all the chunks.
-            warnings.filterwarnings("ignore", MESSAGE)
-            found = outputs(model, x.reindex(columns=_inputs(model)))
         truth = rest.iloc[:, -1].to_numpy() if answers else None
         beside = {name: rest[name].reindex(rows).fillna("").tolist() for name in kept}
-        yield Predictions(found, truth, beside, ~np.isin(rows, frame.index))
+        yield Chunk(x, truth, beside, ~np.isin(rows, frame.index))
     note_unanswered(n_unanswered)
-    surprises.warn()
-
-
-def describe(model: Any) -> list[str]:
-    lines = [f"Target: {model.notes_['target']}"] if "target" in model.notes_ else []
-    if labels := classes(model):
-        lines.append(f"Classes: {some(labels, 100)}")
-    return [*lines, *account(model.columns_), *f"Settings: {model!r}".splitlines()]
 
 
 def _inputs(model: Any) -> list[str]:

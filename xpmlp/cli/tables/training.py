@@ -2,7 +2,10 @@
 
 import warnings
 from argparse import Namespace
+from collections.abc import Iterable
 from dataclasses import asdict, replace
+from functools import partial
+from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,8 +16,18 @@ from xpmlp.cli.jobs import Predictions, Trained
 from xpmlp.cli.parsing import UsageError
 from xpmlp.cli.printing import counted, say, some
 from xpmlp.cli.scores import check_classes
-from xpmlp.cli.tables.common import account, check_finite, form_of, note_unanswered, outputs
-from xpmlp.data.holdout import hold_out
+from xpmlp.cli.tables import held_out, reports
+from xpmlp.cli.tables.common import (
+    account,
+    check_finite,
+    class_named,
+    form_of,
+    note_unanswered,
+    predicted,
+    threshold_of,
+)
+from xpmlp.cli.tables.held_out import Rows
+from xpmlp.cli.tables.running import predictions
 from xpmlp.extras import extra
 from xpmlp.io.cells import Style
 from xpmlp.io.labels import merged
@@ -33,35 +46,42 @@ def train(options: Namespace) -> Trained:
 
     if options.hidden == ():
         raise UsageError("--hidden 0 is for pictures. For a table, pass widths such as 128,128.")
+    held_out.check_options(options)
     named = [] if options.target is None else [options.target]
     table = Table(options.data, form_of(options), expected=named)
     texts = set(map(table.find, options.text or ()))
     target, x, y, styles = _read(table, texts, options)
+    groups = held_out.groups_in(x, table, options)
     labels = _as_labels(y, options.task, as_typed=target in texts)
-    y = y.to_numpy() if labels is None else labels
-    groups = np.zeros(len(y)) if labels is None else np.unique(y, return_inverse=True)[1]
-    held = hold_out(groups, options.holdout, options.seed)
-    task = "regression" if labels is None else f"classification, {groups.max() + 1} classes"
+    classes = None if labels is None else np.unique(labels)
+    model = _estimator(options, len(y), None if classes is None else classes.tolist())
+    task = "regression" if classes is None else f"classification, {len(classes)} classes"
     say(f"Target: {target}. Task: {task}{' (--task changes it)' * (options.task is None)}.")
 
-    kinds = {name: kind_of(dtype) for name, dtype in x.dtypes.items()}
-    x = _with_categories(x, texts)
+    notes = {"target": target, "names": table.names, "form": asdict(table.form)}
+    notes["kinds"] = {name: kind_of(dtype) for name, dtype in x.dtypes.items()}
+    rows = Rows(_with_categories(x, texts), y.to_numpy() if labels is None else labels, groups)
+    held = held_out.chosen(rows, options, by_class=classes is not None)
+    kept, once = rows.where(~held), np.ones((~held).sum())
     # As `fit` is about to read them, said while there is still time to stop it.
-    once = np.ones((~held).sum())
-    say(*account([learn_column(name, column, once) for name, column in x[~held].items()]))
-    say(f"Training on {counted(len(once), 'row')}, and holding out {held.sum():,}.")
+    columns = [
+        replace(learn_column(name, v, once), style=styles[name]) for name, v in kept.x.items()
+    ]
+    say(*account(columns))
+    outline = SimpleNamespace(columns_=columns, notes_=notes, classes_=classes)
+    others = held_out.validation_chunks(outline, options)
+    n_held = held.sum() + sum(len(chunk.x) for chunk in others)
+    say(f"Training on {counted(len(once), 'row')}, and holding out {n_held:,}.")
 
-    kind: Any = xpmlp.TabularRegressor if labels is None else xpmlp.TabularClassifier
-    model = kind(**_settings(options, len(y)))
-    interrupted = _fit(model, x[~held], y[~held])
+    interrupted = _fit(model, kept)
     model.columns_ = [replace(column, style=styles[column.name]) for column in model.columns_]
-    model.notes_ = {"target": target, "names": table.names, "form": asdict(table.form)}
-    model.notes_["kinds"] = kinds
+    model.notes_ = notes
 
-    def held_out() -> Predictions:
-        return Predictions(outputs(model, x[held]), y[held])
+    def predict() -> Iterable[Predictions]:
+        return predictions(model, others) if others else [predicted(model, *rows.where(held)[:2])]
 
-    return Trained(model, model.history_, [], held_out if held.any() else None, interrupted)
+    report = partial(reports.report, model, rows, options, interrupted=interrupted)
+    return Trained(model, model.history_, [], predict if n_held else None, interrupted, report)
 
 
 def _read(
@@ -78,11 +98,14 @@ def _read(
     target, ignored = table.find(options.target), set(map(table.find, options.ignore or ()))
     if table.form.header:  # Such as the row numbers that pandas and R write.
         ignored.update(table.unnamed)
-    ignored.discard(target)
-    if len(ignored) == len(table.names) - 1:
+    group = None if options.group is None else table.find(options.group)
+    if group == target:
+        raise UsageError(f"--group {group!r} is the target. Name another column.")
+    ignored -= {target, group}
+    if not set(table.names) - ignored - {target, group}:
         raise ValueError(f"{table.path} has no column left to learn from. Name or keep another.")
     wanted = {
-        name: Wanted(name, "text" if name in texts else None)
+        name: Wanted(name, "text" if name in texts or name == group else None)
         for name in table.names
         if name not in ignored
     }
@@ -140,6 +163,24 @@ def _as_labels(y: Series, task: str | None, *, as_typed: bool) -> Array:
     return labels
 
 
+def _estimator(options: Namespace, n_rows: int, classes: list[Any] | None) -> Any:
+    settings = _settings(options, n_rows)
+    if options.threshold:
+        settings["threshold"] = threshold_of(options, classes)
+    if options.class_weight:
+        settings["class_weight"] = _class_weight(options.class_weight, classes)
+    kind: Any = xpmlp.TabularClassifier if classes else xpmlp.TabularRegressor
+    return kind(**settings)
+
+
+def _class_weight(given: list[Any], classes: list[Any] | None) -> Any:
+    if classes is None or ("balanced" in given and len(given) > 1):
+        raise UsageError("--class-weight takes balanced or weights, for a target of classes.")
+    if given == ["balanced"]:
+        return "balanced"
+    return {class_named(text, classes, "--class-weight"): weight for text, weight in given}
+
+
 def _settings(options: Namespace, n_rows: int) -> dict[str, Any]:
     return {
         "hidden_layer_sizes": options.hidden,
@@ -156,12 +197,12 @@ def _settings(options: Namespace, n_rows: int) -> dict[str, Any]:
     }
 
 
-def _fit(model: Any, x: Any, y: Array) -> bool:
+def _fit(model: Any, rows: Rows) -> bool:
     """Whether Ctrl-C ended it."""
     try:
         with warnings.catch_warnings():  # `check_classes` has said so.
             warnings.filterwarnings("ignore", ".* has the different classes")
-            model.fit(x, y)
+            model.fit(rows.x, rows.y, groups=rows.groups)
     except KeyboardInterrupt:
         if not hasattr(model, "history_"):
             raise

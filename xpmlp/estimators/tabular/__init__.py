@@ -1,8 +1,9 @@
 """Estimators that take a table as it is.
 
 A table goes through `frames` (any library's, to columns), `columns` (each, to variables) and
-`encoding` (those, to a network's inputs). Then `training` makes one of the `members` for each of
-the `designs` and `folds`, by the `recipe`, and `blend` weighs them. The result is an `ensemble`.
+`encoding` (those, to a network's inputs). Then `training` fits a network for each of the `designs`
+and `folds`, by the `recipe`. The `held_out` rows give the `blend`, the `importances` and the
+`intervals`. The result is an `ensemble`.
 """
 
 from xpmlp.extras import extra

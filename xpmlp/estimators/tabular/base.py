@@ -10,19 +10,21 @@ from sklearn.utils.validation import check_is_fitted, check_random_state
 from xpmlp.arrays import Array
 from xpmlp.backend import BackendChoice, get_backend
 from xpmlp.data import checks
-from xpmlp.engines import Launcher, check_launcher
+from xpmlp.engines import check_launcher
 from xpmlp.estimators.fitted import Portable
 from xpmlp.estimators.inputs import on_host
 from xpmlp.estimators.tabular import frames, saving
 from xpmlp.estimators.tabular.columns import KINDS, Column, learn_column, warn_of_ignored
-from xpmlp.estimators.tabular.ensemble import Ensemble
-from xpmlp.estimators.tabular.folds import FEWEST_TO_VALIDATE, chosen_rows
+from xpmlp.estimators.tabular.ensemble import Ensemble, Where
+from xpmlp.estimators.tabular.folds import FEWEST_TO_VALIDATE, chosen_rows, numbered
+from xpmlp.estimators.tabular.held_out import HeldOut
 from xpmlp.estimators.tabular.recipe import Recipe
 from xpmlp.estimators.tabular.surprises import Surprises
-from xpmlp.estimators.tabular.training import Targets, Training
+from xpmlp.estimators.tabular.training import Rows, Targets, Training
+from xpmlp.interrupts import interrupts_held
 from xpmlp.io.atomic import FilePath
 from xpmlp.io.model_file import ModelFile
-from xpmlp.io.values import Formulas
+from xpmlp.io.values import Formulas, attributes
 from xpmlp.training.history import History
 from xpmlp.validation import flag
 
@@ -30,11 +32,11 @@ from xpmlp.validation import flag
 class BaseTabular(Portable, ABC):
     """
     Args:
-        hidden_layer_sizes: The widths of every network. Here and in the next five, None leaves
-            the choice to the recipe.
+        hidden_layer_sizes: The widths of every network but the linear ones. Here and in the next
+            five, None leaves the choice to the recipe.
         epochs: The most that each network trains for. It keeps its best.
         batch_size: The most rows in a step.
-        learning_rate: AdamW's.
+        learning_rate: The optimizer's.
         dropout: The share of hidden units zeroed in training.
         n_members: The networks of each design. Each is validated on another fold of the rows.
         random_state: An integer gives the same model every time, on any number of threads.
@@ -46,6 +48,10 @@ class BaseTabular(Portable, ABC):
 
     columns_: list[Column]
     """How each column was read. Each has a `name` and a `kind`, and prints as a line."""
+    feature_importances_: Array
+    """For each column, its share of the rises in the held-out loss when a column is shuffled."""
+    n_rows_: int
+    """How many rows were learnt from."""
     history_: History
     """The losses of the first network, which are on smoothed or standardised targets."""
     notes_: dict[str, Any]
@@ -72,24 +78,31 @@ class BaseTabular(Portable, ABC):
         self.n_members, self.random_state, self.progress = n_members, random_state, progress
         self.backend, self.engine, self.n_threads = backend, engine, n_threads
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Learn from a pandas or Polars frame, or an array, as it is.
+
+        `groups` has a label for each row, such as its patient. Rows with one label are held out
+        together, so the networks are judged on groups that they have not met.
 
         A call that fails leaves the estimator as it was. After Ctrl-C it has the best model so far.
         """
         recipe = Recipe(**{field.name: getattr(self, field.name) for field in fields(Recipe)})
         progress = None if self.progress is None else flag("progress", self.progress)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
-        launcher, table = self._launcher(), frames.table_of(X)
+        where, table = self._where(), frames.table_of(X)
         if not table.n_rows:
             raise ValueError("X has no rows. Pass at least one.")
         label, y = frames.target_of(self, y, table.n_rows)
         y, fitted = self._read_targets(label, y)
         s = _weights(sample_weight, table.n_rows)
+        weighted = self._weighted(y, s, fitted)
+        if groups is not None:
+            groups = frames.one_for_each_row("groups", on_host("groups", groups), table.n_rows)
 
         series = frames.find(table, table.names)
-        rows, weights = chosen_rows(series, y, s, rng)
-        columns = _learn_columns(table.names, series, s, few=len(rows) < FEWEST_TO_VALIDATE)
+        rows, weights = chosen_rows(series, y, weighted, rng)
+        groups, few = numbered(groups, rows), len(rows) < FEWEST_TO_VALIDATE
+        columns = _learn_columns(table.names, series, s * (weighted > 0), few=few)
         read = [v for column, x in zip(columns, series, strict=True) for v in column.read(x)]
         variables = np.reshape(read, (len(read), table.n_rows))[:, rows]
         warn_of_ignored(columns)
@@ -97,15 +110,17 @@ class BaseTabular(Portable, ABC):
         targets, scaling = self._targets(y[rows], weights, fitted)
 
         fitted |= scaling | {"columns_": columns, "n_features_in_": len(columns), "notes_": {}}
+        fitted["n_rows_"] = int(np.count_nonzero(weighted))
         if table.named:
             fitted["feature_names_in_"] = np.array(table.names, object)
-        training = Training(variables, is_category, targets, weights, recipe, launcher, rng)
+        given = Rows(variables, is_category, targets, weights, groups)
+        training = Training(given, recipe, where, rng)
         try:
             training.run(progress)
         except KeyboardInterrupt:
-            self._keep(training, fitted)
+            self._keep(training, fitted, rng)
             raise
-        self._keep(training, fitted)
+        self._keep(training, fitted, rng)
         return self
 
     def save(self, path: FilePath) -> None:
@@ -130,11 +145,26 @@ class BaseTabular(Portable, ABC):
     ) -> tuple[Targets, dict[str, Any]]:
         """What the networks learn, and the attributes that turn that back."""
 
-    def _keep(self, training: Training, fitted: dict[str, Any]) -> None:
-        if ensemble := training.ensemble():
-            self.__dict__.pop("feature_names_in_", None)
-            history = training.members[0][0].history
-            self.__dict__.update(fitted, _ensemble=ensemble, history_=history)
+    def _weighted(self, y: Array, s: Array, fitted: dict[str, Any]) -> Array:
+        """The weights to train with, from the sample weights `s`."""
+        return s
+
+    def _from_held_out(self, held_out: HeldOut) -> dict[str, Any]:
+        """Any further attributes that rows give, if some were held out."""
+        return {}
+
+    def _keep(self, training: Training, fitted: dict[str, Any], rng: np.random.Generator) -> None:
+        """Take on the networks as they now are, unless none has finished an epoch."""
+        if not any(m.history for m in training.members if m.fold == 0):
+            return
+        with interrupts_held():  # Ctrl-C now would throw the training away.
+            held_out, widths = HeldOut(training), [KINDS[c.kind] for c in fitted["columns_"]]
+            fitted["feature_importances_"] = held_out.importances(widths, rng)
+            fitted["history_"] = History(**attributes(held_out.history, saving.HISTORY))
+            fitted |= self._from_held_out(held_out) if training.folds.validated else {}
+            for name in "feature_names_in_", *saving.NEWER_FITTED:
+                self.__dict__.pop(name, None)
+            self.__dict__.update(fitted, _ensemble=held_out.ensemble())
 
     def _outputs(self, x: Any) -> Array:
         check_is_fitted(self)
@@ -151,11 +181,12 @@ class BaseTabular(Portable, ABC):
         surprises = Surprises(used)
         read = surprises.read(frames.find(table, [column.name for column in used]))
         surprises.warn()
-        return self._ensemble.outputs(np.reshape(read, (len(read), table.n_rows)), self._launcher())
+        return self._ensemble.outputs(np.reshape(read, (len(read), table.n_rows)), self._where())
 
-    def _launcher(self) -> Launcher:
+    def _where(self) -> Where:
         backend = get_backend(self.backend)
-        return check_launcher(backend, self.engine, self.n_threads, None, "float32")
+        check_launcher(backend, self.engine, self.n_threads, None, "float32")
+        return {"backend": backend, "engine": self.engine, "n_threads": self.n_threads}
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_ensemble")

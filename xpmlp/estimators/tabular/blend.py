@@ -13,6 +13,13 @@ LARGEST_SHARE = 4.0
 MOST_CELLS = 2**20
 
 
+def loss_and_slope(network: Network, z: Array, y: Array, s: Array | None) -> tuple[float, Array]:
+    """The network's mean loss if its last z were `z`, and dz."""
+    a = network.output.forward(z, xp=np)
+    given = z, a, objective.targets(network, a, y, s, xp=np)
+    return float(objective.mean_loss(network, *given, xp=np)), objective.dz(network, *given, xp=np)
+
+
 def shares(network: Network, outputs: Array, offset: Array, y: Array, s: Array) -> Array:
     """The w >= 0 for which z = offset + sum(w * (outputs - offset)) has the lowest loss.
 
@@ -24,11 +31,8 @@ def shares(network: Network, outputs: Array, offset: Array, y: Array, s: Array) 
     even = np.full(len(leads), 1 / len(leads))
 
     def loss(w: Array) -> tuple[float, Array]:
-        z = offset + np.tensordot(w, leads, 1)
-        a = network.output.forward(z, xp=np)
-        targets = objective.targets(network, a, y, s, xp=np)
-        dw = np.tensordot(leads, objective.dz(network, z, a, targets, xp=np), 2)
-        return float(objective.mean_loss(network, z, a, targets, xp=np)), dw
+        value, dz = loss_and_slope(network, offset + np.tensordot(w, leads, 1), y, s)
+        return value, np.tensordot(leads, dz, 2)
 
     # A squared error has no natural unit, as a log loss has. Its own size serves.
     unit = 1.0 if network.loss.link else max(2 * loss(even)[0], 1e-12)

@@ -1,85 +1,122 @@
 """The kinds of network in an ensemble. `docs/tables.md` says where each is good."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from xpmlp.arrays import Array, Arrays, Namespace
+from xpmlp.arrays import Array, Arrays
+from xpmlp.backend import to_numpy
 from xpmlp.maths.architecture import Architecture
-from xpmlp.maths.layers.containers import Sequential
-from xpmlp.maths.layers.tables import Gated, Grouped
-from xpmlp.maths.layout import lay_out
-from xpmlp.maths.network import Network
+from xpmlp.maths.layers import Columns, Dense, Dropout, Parameter
+from xpmlp.maths.layers.tables import Gated, Grouped, Reweighted
+from xpmlp.maths.layout import leaves
+from xpmlp.model.mlp import MLP
+
+EMBEDDING_RATE = 3.0
+"""Embeddings learn this many times as fast as other weights."""
+LAST_SCALE = 0.3
+"""The last layer starts small, so a network begins near the answer that knows nothing of a row."""
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Selecting(Gated):
+    """Decay on both a gate and its weights acts as a group lasso: it switches inputs off."""
+
+    gate_rate: float
+    gate_decay: float
+
+    def __init__(self, width: int, gate_rate: float, gate_decay: float, **options: Any) -> None:
+        super().__init__(width, **options)
+        vars(self).update(gate_rate=gate_rate, gate_decay=gate_decay)
+
+    def init(self, n_inputs: int, rng: np.random.Generator, default: Any = "lecun") -> Arrays:
+        return {**super().init(n_inputs, rng, default), "gates": np.ones((n_inputs, 1))}
+
+    def treat(self, name: str, parameter: Parameter) -> Parameter:
+        gate = parameter._replace(rate=self.gate_rate, decay=self.gate_decay)
+        return gate if name == "gates" else parameter
+
+
+class Embedded(Grouped):
+    """Its groups start empty, and `Design.net` fills them in."""
+
+    def init(self, n_inputs: int, rng: np.random.Generator, default: Any = "lecun") -> Arrays:
+        groups = {"sources": np.zeros((n_inputs, 1)), "owners": np.zeros(self.width)}
+        return {**super().init(n_inputs, rng, default), **groups}
 
 
 @dataclass(frozen=True)
 class Design:
     """One kind of network. Kinds that err differently gain more from blending than copies do.
 
-    In its methods, `sources` has the number of the variable that each input comes from.
+    In its methods, `sources` has the number of the variable that each of its inputs comes from.
     """
 
     hidden: tuple[int, ...]
-    activation: str = "relu"
-    fine: bool = False
-    """Whether it gets the fine inputs too."""
-    gated: bool = False
+    """With none, the network is linear, and reads only the coarse inputs."""
+    learning_rate: float
+    weight_decay: float
+    gate_rate: float
+    gate_decay: float
+    """Factors on the gates' learning rate and weight decay."""
+    dropout: float = 0.0
     embedded: int = 0
     """The most units that each variable has to itself, before they meet."""
-    dropout: float = 0.1
-    learning_rate: float = 1e-2
-    weight_decay: float = 0.3
 
-    def architecture(self, sources: Array, n_outputs: int, output: str) -> Architecture:
-        """The plain network that this design becomes once it is trained."""
-        layers = [(width, self.activation, self.dropout) for width in self.hidden]
+    def net(self, n_inputs: int, sources: Array, offset: Array, output: str, **options: Any) -> MLP:
+        """The network to train. Of its `n_inputs`, it reads as many as `sources` has."""
+        n = n_variables(sources)
+        layers: list[Any] = [Columns(0, len(sources))] if len(sources) < n_inputs else []
         if self.embedded:
-            layers.insert(0, (self.embedded * n_variables(sources), "relu", 0.0))
-        widths, activations, dropout = zip(*layers, strict=True)
-        return Architecture(
-            [len(sources), *widths, n_outputs], [*activations, output], dropout=list(dropout)
-        )
-
-    def network(self, plain: Network) -> Network:
-        """The network to train, which differs from the `plain` one in its first layer alone."""
-        if not (self.embedded or self.gated):
-            return plain
-        block: Any = plain.layers[0]
-        first = (Grouped if self.embedded else Gated)(plain.layout.sizes[1])
-        layers = Sequential((first, *block.layers[1:])), *plain.layers[1:]
-        return replace(plain, layers=layers, layout=lay_out(layers, plain.n_inputs))
-
-    def as_plain(self, network: Network, parameters: Arrays, xp: Namespace) -> Arrays:
-        """The parameters of the plain network that computes the same as `network`."""
-        layout, block = network.layout, network.layers[0]
-        plain = {name: parameters[name] for name in layout.weights + layout.biases}
-        if self.embedded or self.gated:
-            p = layout.root.arrays(parameters)[0][0]
-            plain[layout.weights[0]] = block.layers[0].plain(p, xp)["weights"]  # type: ignore[attr-defined]
-        return plain
-
-    def start(self, network: Network, sources: Array, rng: np.random.Generator) -> Arrays:
-        """Starting parameters. A weight's variance is 1 / fan, where a variable counts once."""
-        n, layout = n_variables(sources), network.layout
-        values = {p.name: np.full(p.shape, float(p.name == "gates[0]")) for p in layout.parameters}
-        fans = [n]
+            start = _normal(1.5 / math.sqrt(self.embedded))
+            layers += [Embedded(self.embedded * n, init=start, rate=EMBEDDING_RATE), "relu"]
+        # A weight's variance is 1 / fan, where a variable counts once.
+        scales = [1.0] * len(self.hidden) + [LAST_SCALE]
+        starts = [
+            _normal(x / math.sqrt(fan)) for x, fan in zip(scales, [n, *self.hidden], strict=True)
+        ]
+        first, *widths = *self.hidden, len(offset)
+        layers.append(Selecting(first, self.gate_rate, self.gate_decay, init=starts[0]))
+        for width, start in zip(widths, starts[1:], strict=True):
+            layers += [
+                "relu",
+                *[Dropout(self.dropout)] * bool(self.dropout),
+                Dense(width, init=start),
+            ]
+        net = MLP.from_layers(n_inputs, [*layers, output], **options)
+        net.biases[-1] = offset.astype(np.float32)
         if self.embedded:
-            fans = [4 * self.embedded, n]
-            values["sources[0]"] = sources[:, None]
-            values["owners[0]"] = np.repeat(np.arange(n), self.embedded)
-        for name, fan in zip(layout.weights, [*fans, *layout.sizes[len(fans) : -1]], strict=True):
-            values[name] = rng.normal(0, 1 / math.sqrt(fan), values[name].shape)
-        return {name: value.astype(network.dtype) for name, value in values.items()}
+            net.parameters["sources[0]"] = sources[:, None].astype(np.float32)
+            net.parameters["owners[0]"] = np.repeat(np.arange(n, dtype=np.float32), self.embedded)
+        return net
 
 
 DESIGNS = (
-    Design((256,), fine=True, gated=True),
-    Design((128, 128), "silu"),
-    Design((96, 96), fine=True, embedded=8, dropout=0.05, weight_decay=0.1),
+    Design((192,), 0.015, 0.1, gate_rate=5, gate_decay=3, dropout=0.1),
+    Design((128, 128), 0.01, 0.15, gate_rate=5, gate_decay=2, dropout=0.05),
+    Design((64, 64), 0.03, 0.3, gate_rate=10, gate_decay=1, dropout=0.03, embedded=4),
+    Design((), 0.03, 0.05, gate_rate=6, gate_decay=4),
 )
+
+
+def as_plain(net: MLP) -> tuple[Architecture, Arrays]:
+    """A network of dense layers alone that computes what a design's `net` does."""
+    arrays = {name: to_numpy(array) for name, array in net.parameters.items()}
+    network, plain = net._network, dict[str, Array]()
+    dense = [x for x in leaves(network.layers, network.layout.root) if isinstance(x[0], Dense)]
+    for i, (layer, place) in enumerate(dense):
+        p = place.arrays(arrays)
+        p = layer.plain(p, np) if isinstance(layer, Reweighted) else p
+        plain |= {f"weights[{i}]": p["weights"], f"biases[{i}]": p["biases"]}
+    sizes = [dense[0][1].n_inputs, *(place.n_outputs for _, place in dense)]
+    return Architecture(sizes, ["relu"] * (len(dense) - 1) + [network.output]), plain
 
 
 def n_variables(sources: Array) -> int:
     return int(sources.max()) + 1
+
+
+def _normal(deviation: float) -> Any:
+    return lambda rng, shape: rng.normal(0, deviation, shape)

@@ -18,6 +18,8 @@ MOST_INDICATORS, INDICATORS_IN_ALL = 64, 1024
 RANK_KNOTS = 256
 MEANS_FOLDS, MEANS_PRIOR = 10, 5.0
 """A value's mean is drawn towards the overall mean, as if by this many more rows."""
+RAMP_SCALE = 0.4
+"""Small ramps are learnt after the coarse inputs, so a network bends only where it must."""
 ROWS_AT_ONCE = 4096
 
 
@@ -79,6 +81,8 @@ class Encoding:
     codes: list[Code]
     centre: Array
     """Each input's mean in training. It is taken off, and stands in for what is unknown."""
+    ramp_scale: float = 1.0
+    """Multiplies the fine inputs."""
 
     @property
     def n_coarse(self) -> int:
@@ -98,12 +102,16 @@ class Encoding:
             piece = slice(start, start + ROWS_AT_ONCE)
             block = _uncentred(self.codes, variables[:, rows[piece]]) - self.centre[:, None]
             x[piece] = np.where(np.isnan(block), 0, block).T
+        x[:, self.n_coarse :] *= self.ramp_scale
         return x
 
-    def hide_own_targets(self, x: Array, variables: Array, rows: Array, y: Array, s: Array) -> None:
+    def hide_own_targets(
+        self, x: Array, variables: Array, rows: Array, y: Array, s: Array, groups: Array = None
+    ) -> None:
         """Write into `x` means that leave out a row's own fold: a network would trust those."""
         ends = np.cumsum([code.widths[0] for code in self.codes], dtype=int)
         folds = np.arange(variables.shape[1]) * MEANS_FOLDS // variables.shape[1]
+        folds = folds if groups is None else groups % MEANS_FOLDS
         for code, v, end in zip(self.codes, variables, ends, strict=True):
             if code.keys.size:
                 inputs, means = slice(end - code.n_means, end), np.zeros((len(v), code.n_means))
@@ -126,7 +134,8 @@ def learn_encoding(variables: Array, is_category: list[bool], y: Array, s: Array
     ]
     sample = _uncentred(codes, variables[:, :ROWS_AT_ONCE])
     known = ~np.isnan(sample)
-    return Encoding(codes, np.where(known, sample, 0).sum(axis=1) / known.sum(axis=1).clip(min=1))
+    centre = np.where(known, sample, 0).sum(axis=1) / known.sum(axis=1).clip(min=1)
+    return Encoding(codes, centre, RAMP_SCALE)
 
 
 def _uncentred(codes: list[Code], variables: Array) -> Array:

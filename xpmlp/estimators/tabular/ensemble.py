@@ -1,48 +1,51 @@
 """A trained model: families of plain networks, each with a share in the answer."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from xpmlp.arrays import Array, Arrays
-from xpmlp.backend import to_numpy
-from xpmlp.engines import Launcher
-from xpmlp.engines.step import CompiledStep, StepRun
-from xpmlp.estimators.inputs import placed
 from xpmlp.estimators.tabular.encoding import Encoding
-from xpmlp.maths.activations import Identity
 from xpmlp.maths.architecture import Architecture
-from xpmlp.maths.network import Network
-from xpmlp.training.steps import Predict
+from xpmlp.model.many import predict_many
+from xpmlp.model.mlp import MLP
 
 ROWS_AT_ONCE = 2**14
-ROWS_A_STEP = 512
-"""The batch size in prediction. It is fixed, so a row's answer does not depend on the others."""
+ROWS_A_TILE = 192
+"""Rows are padded to whole tiles. Products round otherwise in a remnant, or on a few rows."""
+
+Where = dict[str, Any]
+"""The `backend`, `engine` and `n_threads` of networks."""
+
+
+def without_output(architecture: Architecture, parameters: Arrays) -> MLP:
+    """The network with these parameters, on the host, whose `predict` gives its last z."""
+    activations = [*architecture.activations[:-1], "identity"]
+    arguments: Any = vars(architecture) | {"activations": activations, "loss": None}
+    net = MLP(**arguments, init=lambda rng, shape: np.zeros(shape), seed=0, backend="numpy")
+    net.parameters = parameters
+    return net
+
+
+def mean_z(nets: list[MLP], x: Array, where: Where) -> Array:
+    """The mean output of networks of one shape, which read the first columns of `x`."""
+    for net in nets:
+        for name, value in where.items():
+            if getattr(net, name) != value:  # Assigning it drops the network's compiled steps.
+                setattr(net, name, value)
+    tiles = np.pad(x[:, : nets[0].sizes[0]], [(0, -len(x) % ROWS_A_TILE), (0, 0)])
+    return predict_many(nets, tiles).mean(axis=0, dtype=float)[: len(x)]
 
 
 @dataclass
 class Family:
-    """The trained networks of one design. They read the first inputs of the encoding."""
+    """The trained networks of one design, each `without_output`."""
 
     architecture: Architecture
-    members: list[Arrays]
+    members: list[MLP]
     share: float
     """The family's weight in the blend."""
-    network: Network = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.network = replace(self.architecture.network(), output=Identity())
-
-    def outputs(self, x: Array, launcher: Launcher) -> Array:
-        """The mean of its networks' last z."""
-        data = placed({"x": np.ascontiguousarray(x[:, : self.network.n_inputs])}, launcher.backend)
-        total = np.zeros((len(x), self.network.n_outputs))
-        step = CompiledStep(Predict(self.network, checked=True))
-        for parameters in self.members:
-            state = {"parameters": placed(parameters, launcher.backend)}
-            (run := StepRun(step, data, state, launcher, ROWS_A_STEP)).advance(1)
-            total += to_numpy(run.run.results()["result"])
-        return total / len(self.members)
 
 
 @dataclass
@@ -51,12 +54,23 @@ class Ensemble:
     families: list[Family]
     offset: Array
 
-    def outputs(self, variables: Array, launcher: Launcher) -> Array:
+    def outputs(self, variables: Array, where: Where) -> Array:
         """The blended z, in float64."""
-        z = np.tile(self.offset, (variables.shape[1], 1))
+        firsts, places = _distinct(variables)
+        z = np.tile(self.offset, (len(firsts), 1))
         for start in range(0, len(z), ROWS_AT_ONCE):
-            rows = np.arange(start, min(start + ROWS_AT_ONCE, len(z)))
-            x = self.encoding.inputs(variables, rows)
+            rows = slice(start, start + ROWS_AT_ONCE)
+            x = self.encoding.inputs(variables, firsts[rows])
             for family in self.families:
-                z[rows] += family.share * (family.outputs(x, launcher) - self.offset)
-        return z
+                z[rows] += family.share * (mean_z(family.members, x, where) - self.offset)
+        return z[places]
+
+
+def _distinct(variables: Array) -> tuple[Array, Array]:
+    """One row of each kind, and each row's place among those, whatever order the rows came in.
+
+    NumPy's rounding of a row's product depends on where in the batch it lies.
+    """
+    rows = np.ascontiguousarray(np.pad(variables, [(0, 1), (0, 0)]).T)  # There may be none.
+    keys = rows.view(f"V{rows.shape[1] * rows.itemsize}")[:, 0]
+    return np.unique(keys, return_index=True, return_inverse=True)[1:]

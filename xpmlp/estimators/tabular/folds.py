@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.model_selection import GroupKFold
 
 from xpmlp.arrays import Array
 from xpmlp.data.weights import mean_of_one
@@ -40,18 +41,35 @@ class Folds:
 
     @property
     def most_outside(self) -> int:
-        """The first fold is the largest, by a row at most."""
-        return self.n_rows - self.edges[1] + 1
+        """The most rows that any network is trained on."""
+        return self.n_rows - int(np.diff(self.edges).min())
 
 
-def in_folds(y: Array, n_folds: int, n_used: int) -> Folds:
-    """Each has its share of any target. If the rows are too few to spare any, each is empty."""
+def in_folds(y: Array, groups: Array | None, n_folds: int, n_used: int) -> Folds:
+    """Each has whole `groups`, or else its share of any target. Of too few rows, each is empty."""
     if len(y) < FEWEST_TO_VALIDATE:
         return Folds(np.arange(len(y)), [0] * (n_used + 1), len(y))
-    by_target = np.argsort(y, kind="stable")
-    folds = [np.sort(by_target[fold::n_folds]) for fold in range(n_folds)]
-    edges = np.cumsum([0, *map(len, folds[:n_used])]).tolist()
-    return Folds(np.concatenate([*folds, *folds[: n_used - 1]]), edges, len(y))
+    if groups is None:
+        by_target = np.argsort(y, kind="stable")
+        folds = [np.sort(by_target[fold::n_folds]) for fold in range(n_folds)]
+    else:
+        splits = GroupKFold(min(n_folds, groups.max() + 1)).split(y, groups=groups)
+        folds = [inside for _, inside in splits]
+    used = folds[:n_used]
+    edges = np.cumsum([0, *map(len, used)]).tolist()
+    return Folds(np.concatenate([*folds, *used[:-1]]), edges, len(y))
+
+
+def numbered(groups: Array | None, rows: Array) -> Array | None:
+    """The groups of these rows, numbered from 0 as they are met."""
+    if groups is None:
+        return None
+    numbers, distinct = pd.factorize(groups[rows])
+    if len(distinct) < 2 and len(rows) >= FEWEST_TO_VALIDATE:
+        raise ValueError(
+            "All the rows are in one group, so none can be held out. Pass two or more."
+        )
+    return numbers
 
 
 def chosen_rows(

@@ -82,7 +82,12 @@ def target_of(estimator: object, y: Any, n_rows: int) -> tuple[str, Array]:
         raise ValueError(f"{kind} requires y to be passed, but the target y is None.")
     name = getattr(y, "name", None)
     label = "y" if name in (None, "") else f"The target {name!r}"
-    values = np.asarray(on_host("y", y))
+    return label, one_for_each_row(label, on_host("y", y), n_rows)
+
+
+def one_for_each_row(label: str, y: Any, n_rows: int) -> Array:
+    """A column of targets or of groups as an array, in which nothing is missing."""
+    values = np.asarray(y)
     # Among text, NumPy would take NaN for a class named "nan".
     raw = np.array(y, object) if isinstance(y, list | tuple) else values
     values = column_or_1d(values, warn=True)
@@ -93,7 +98,7 @@ def target_of(estimator: object, y: Any, n_rows: int) -> tuple[str, Array]:
             f"{label} is missing (NaN, None or NA) in {missing.sum():,} of its rows, first in row "
             f"{missing.argmax()}. Drop those rows, or fill them in."
         )
-    return label, values
+    return values
 
 
 def _is_polars(value: object, kind: str) -> bool:

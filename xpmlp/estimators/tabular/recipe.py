@@ -1,33 +1,21 @@
 """How many networks a table gets, and how they train. `docs/tables.md` gives the recipe."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from xpmlp import validation
 from xpmlp.estimators.tabular.designs import DESIGNS, Design
-from xpmlp.maths.optimizers import AdamW
-from xpmlp.maths.schedules import WarmUp
 
 FOLDS = 5
 MANY_ROWS, FOLDS_OF_MANY, MEMBERS_OF_MANY = 100_000, 20, 2
-EPOCHS, FEWEST_EPOCHS, MOST_EPOCHS, FEWEST_STEPS = 40, 5, 200, 1000
+EPOCHS, FEWEST_EPOCHS, MOST_EPOCHS, FEWEST_STEPS = 60, 5, 300, 1800
 MOST_EMBEDDED = 256
 """Units, for all the variables together."""
-WARM_UP, AVERAGED = 0.02, 0.1
-"""The shares of the steps that the rate rises over, and that the weights are averaged over."""
-
-
-class TrainConfig(NamedTuple):
-    """How one network of an ensemble trains."""
-
-    optimizer: AdamW
-    schedule: WarmUp
-    batch_size: int
-    epochs: int
+WARM_UP = 0.02
+"""The share of the steps that the learning rate rises over."""
 
 
 @dataclass(frozen=True)
@@ -55,18 +43,9 @@ class Recipe:
                 raise ValueError("hidden_layer_sizes is empty. Pass widths, as in (128, 128).")
             object.__setattr__(self, "hidden_layer_sizes", widths)
 
-    def designs(self, n_variables: int) -> Iterator[Design]:
-        """The designs, with the user's settings. Any with no room to embed each variable is out."""
-        for design in DESIGNS:
-            units = min(design.embedded, MOST_EMBEDDED // n_variables)
-            if not design.embedded or units >= 2:
-                yield replace(
-                    design,
-                    embedded=units,
-                    hidden=self.hidden_layer_sizes or design.hidden,
-                    dropout=design.dropout if self.dropout is None else self.dropout,
-                    learning_rate=self.learning_rate or design.learning_rate,
-                )
+    def designs(self, n_variables: int, *, validated: bool) -> list[Design]:
+        """The designs, with the user's settings. Only held-out rows can vouch for a linear one."""
+        return [self._applied(x, n_variables) for x in DESIGNS if x.hidden or validated]
 
     def folds(self, n_rows: int) -> tuple[int, int]:
         """How many parts to cut the rows into, and how many of those a network is validated on."""
@@ -75,17 +54,27 @@ class Recipe:
         n_folds = max(n_members, FOLDS_OF_MANY if many else FOLDS)
         return min(n_folds, n_rows), min(n_members, n_rows)
 
-    def config(self, design: Design, n_rows: int) -> TrainConfig:
-        """How a network of this design trains on this many rows."""
+    def length(self, n_rows: int) -> tuple[int, int]:
+        """The most epochs on this many rows, and the batch size."""
         steps = math.ceil(n_rows / (self.batch_size or _batch_size(n_rows)))
-        epochs = self.epochs or _epochs(n_rows, steps)
-        ema = 1 - 1 / max(AVERAGED * epochs * steps, 1)
-        optimizer = AdamW(
-            design.learning_rate, beta2=0.95, weight_decay=design.weight_decay, ema=ema
-        )
         # Even batches, so that the last of an epoch is not a few rows with a full step.
-        size, schedule = math.ceil(n_rows / steps), WarmUp(WARM_UP * epochs)
-        return TrainConfig(optimizer, schedule, size, epochs)
+        return self.epochs or _epochs(n_rows, steps), math.ceil(n_rows / steps)
+
+    def _applied(self, design: Design, n_variables: int) -> Design:
+        units = min(design.embedded, MOST_EMBEDDED // n_variables)
+        return replace(
+            design,
+            embedded=units if units >= 2 else 0,
+            hidden=design.hidden and (self.hidden_layer_sizes or design.hidden),
+            dropout=design.dropout if self.dropout is None else self.dropout,
+            learning_rate=self.learning_rate or design.learning_rate,
+        )
+
+
+def is_hopeless(validation_losses: list[float], epochs: int) -> bool:
+    """Whether a network's best epoch is so long past that a better one is unlikely."""
+    best = 1 + int(np.argmin(validation_losses)) if validation_losses else math.inf
+    return len(validation_losses) > 1.5 * best + max(epochs / 8, 3)
 
 
 def _batch_size(n_rows: int) -> int:

@@ -8,9 +8,13 @@ from sklearn.base import RegressorMixin
 
 from xpmlp.arrays import Array
 from xpmlp.estimators.tabular.base import BaseTabular
+from xpmlp.estimators.tabular.folds import FEWEST_TO_VALIDATE
+from xpmlp.estimators.tabular.held_out import HeldOut
+from xpmlp.estimators.tabular.intervals import Errors
 from xpmlp.estimators.tabular.parsing import factorized
 from xpmlp.estimators.tabular.training import Targets
 from xpmlp.io.cells import read_cells
+from xpmlp.validation import number
 
 
 class TabularRegressor(RegressorMixin, BaseTabular):
@@ -19,10 +23,38 @@ class TabularRegressor(RegressorMixin, BaseTabular):
 
     _centre: float
     _spread: float
+    _floor: float | None = None
+    """Half of the least target, if none was negative."""
+    _errors: dict[str, Array] | None = None
+    """The fields of an `Errors`, in standardised units."""
 
     def predict(self, X: Any) -> Array:
-        """Predictions in the targets' units. Columns are matched by name, if they have names."""
-        return self._outputs(X)[:, 0] * self._spread + self._centre
+        """Predictions in the targets' units. Columns are matched by name, if they have names.
+
+        If no target was negative, none of these is below half of the least.
+        """
+        return self._in_units(self._outputs(X)[:, 0])
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> Array:
+        """Low and high ends, in shape (rows, 2), that hold the share `coverage` of the targets.
+
+        They come from the errors on held-out rows, so they are for rows like those of training.
+        """
+        coverage, z = number("coverage", coverage, 0, 1, strict=True), self._outputs(X)[:, 0]
+        if self._errors is None:
+            raise ValueError(
+                "This model has no held-out errors to make intervals from. Train it again, on "
+                f"{FEWEST_TO_VALIDATE} or more rows that differ."
+            )
+        return self._in_units(Errors(**self._errors).interval(z, coverage))
+
+    def _in_units(self, z: Array) -> Array:
+        y = z * self._spread + self._centre
+        return y if self._floor is None else y.clip(min=self._floor)
+
+    def _from_held_out(self, held_out: HeldOut) -> dict[str, Any]:
+        z, y = held_out.answers()
+        return {"_errors": Errors.of(z[:, 0], y[:, 0])._asdict()}
 
     def _read_targets(self, label: str, y: Array) -> tuple[Array, dict[str, Any]]:
         try:
@@ -48,6 +80,7 @@ class TabularRegressor(RegressorMixin, BaseTabular):
         # Only a row of next to no weight can lie so far out, where its square would overflow.
         z = ((y / size - centre) / (spread or 1.0)).clip(-1e6, 1e6).astype(np.float32)[:, None]
         scaling = {"_centre": float(centre * size), "_spread": float(spread * size)}
+        scaling |= {"_floor": float(y.min() / 2)} if y.min() >= 0 else {}
         return Targets(z, z, np.zeros(1), "identity"), scaling
 
 

@@ -8,7 +8,8 @@ from sklearn.base import ClassifierMixin
 from xpmlp.arrays import Array
 from xpmlp.estimators.tabular.columns import KINDS, Column
 from xpmlp.estimators.tabular.encoding import Code, Encoding
-from xpmlp.estimators.tabular.ensemble import Ensemble, Family
+from xpmlp.estimators.tabular.ensemble import Ensemble, Family, without_output
+from xpmlp.estimators.tabular.intervals import Errors
 from xpmlp.io import architecture, model_file
 from xpmlp.io.atomic import FilePath
 from xpmlp.io.values import Encoder, attributes, decode_record, fields
@@ -21,6 +22,9 @@ SETTINGS = (
     *("random_state", "engine"),
 )
 FITTED = {"TabularClassifier": ("classes_",), "TabularRegressor": ("_centre", "_spread")}
+NEWER_SETTINGS = "class_weight", "threshold"
+NEWER_FITTED = "feature_importances_", "n_rows_", "_floor", "_errors"
+"""These, and the newer settings, are written only if the model has them."""
 HISTORY = "backend", "engine", "loss", "validation_loss"
 COLUMN = "name", "kind", "note", "levels"
 NEWER = "style", "seen"
@@ -31,7 +35,7 @@ NOT_A_LEVEL = -1.0
 
 
 def write(model: Any, path: FilePath) -> None:
-    model._launcher()  # As `load` will.
+    model._where()  # As `load` will.
     _check_consistent(model)
     kind, encoder, ensemble = _kind(type(model)), Encoder(), model._ensemble
     codes = [code.arrays() for code in ensemble.encoding.codes]
@@ -40,12 +44,14 @@ def write(model: Any, path: FilePath) -> None:
     flat = np.concatenate([np.empty(0), *(code[part].ravel() for code in codes for part in CODE)])
     tensors = {"codes": flat, "centre": ensemble.encoding.centre, "offset": ensemble.offset}
     for f, family in enumerate(ensemble.families):
-        for m, parameters in enumerate(family.members):
-            tensors |= {f"{f}/{m}/{name}": array for name, array in parameters.items()}
+        for m, net in enumerate(family.members):
+            tensors |= {f"{f}/{m}/{name}": array for name, array in net.parameters.items()}
     description = {
         "class": kind,
-        "settings": encoder.record(attributes(model, SETTINGS)),
-        "fitted": encoder.record(attributes(model, (*FITTED[kind], "notes_"))),
+        "settings": encoder.record(attributes(model, SETTINGS) | _held(model, NEWER_SETTINGS)),
+        "fitted": encoder.record(
+            attributes(model, (*FITTED[kind], "notes_")) | _held(model, NEWER_FITTED)
+        ),
         "history": encoder.record(attributes(model.history_, HISTORY)),
         "named": hasattr(model, "feature_names_in_"),
         "columns": [attributes(c, (*COLUMN, *filter(vars(c).get, NEWER))) for c in model.columns_],
@@ -60,13 +66,15 @@ def write(model: Any, path: FilePath) -> None:
             for family in ensemble.families
         ],
     }
+    if ensemble.encoding.ramp_scale != 1:
+        description["ramp_scale"] = ensemble.encoding.ramp_scale
     model_file.write(path, description, tensors)
 
 
 def read(cls: Any, file: model_file.ModelFile) -> Any:
     saved = file.description
-    model = cls(**decode_record(saved["settings"], SETTINGS, {}))
-    vars(model).update(decode_record(saved["fitted"], (*FITTED[_kind(cls)], "notes_"), {}))
+    model = cls(**_record(saved["settings"], SETTINGS, NEWER_SETTINGS))
+    vars(model).update(_record(saved["fitted"], (*FITTED[_kind(cls)], "notes_"), NEWER_FITTED))
     model.history_ = History(**decode_record(saved["history"], HISTORY, {}))
     model.columns_ = [Column(**fields(c, {*COLUMN, *c.keys() & NEWER})) for c in saved["columns"]]
     model.n_features_in_ = len(model.columns_)
@@ -75,6 +83,14 @@ def read(cls: Any, file: model_file.ModelFile) -> Any:
     model._ensemble = _ensemble(file)
     _check_consistent(model)
     return model
+
+
+def _held(model: Any, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: x for name in names if (x := getattr(model, name, None)) is not None}
+
+
+def _record(saved: Any, names: tuple[str, ...], newer: tuple[str, ...]) -> dict[str, Any]:
+    return decode_record(saved, {*names, *saved.keys() & newer}, {})
 
 
 def _ensemble(file: model_file.ModelFile) -> Ensemble:
@@ -93,18 +109,20 @@ def _ensemble(file: model_file.ModelFile) -> Ensemble:
         described = architecture.read(file, {}, entry["architecture"])
         families.append(Family(described, [], number("share", entry["share"])))
         file.check_holds(len(expected) + count("members", entry["members"]))
+        parameters = described.network().layout.parameters
         for m in range(entry["members"]):
-            parameters = families[f].network.layout.parameters
             expected |= {f"{f}/{m}/{p.name}": (p.shape, "float32") for p in parameters}
             names.append((families[f], {p.name: f"{f}/{m}/{p.name}" for p in parameters}))
     tensors = file.tensors(expected)
     for family, places in names:
-        family.members.append({name: tensors[place] for name, place in places.items()})
+        arrays = {name: tensors[place] for name, place in places.items()}
+        family.members.append(without_output(family.architecture, arrays))
     pieces = np.split(tensors["codes"], np.cumsum(sizes, dtype=int))
     codes = _codes([piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=False)])
     for code in codes:
         code.marked = np.where(code.marked == NOT_A_LEVEL, np.nan, code.marked)
-    return Ensemble(Encoding(codes, tensors["centre"]), families, tensors["offset"])
+    ramp_scale = number("ramp_scale", saved.get("ramp_scale", 1.0))
+    return Ensemble(Encoding(codes, tensors["centre"], ramp_scale), families, tensors["offset"])
 
 
 def _codes(arrays: list[Array]) -> list[Code]:
@@ -121,9 +139,15 @@ def _check_consistent(model: Any) -> None:
         fits = isinstance(classes, np.ndarray) and classes.ndim == 1 and len(classes) > 0
         fits = fits and max(len(classes), 2) == n_outputs
     else:
-        fits = n_outputs == 1 and bool(np.isfinite([model._centre, model._spread]).all())
+        fits = n_outputs == 1 and bool(
+            np.isfinite([model._centre, model._spread, model._floor or 0]).all()
+        )
+        fits = fits and (model._errors is None or Errors(**model._errors).is_sound())
+    importances = np.asarray(getattr(model, "feature_importances_", [0] * len(columns)), float)
     if not (
         fits
+        and importances.shape == (len(columns),)
+        and isinstance(getattr(model, "n_rows_", 0), int)
         and isinstance(model.notes_, dict)
         and all(map(_is_sound, encoding.codes))
         and all(isinstance(c.name, str) and isinstance(c.levels, list) for c in columns)
@@ -131,9 +155,8 @@ def _check_consistent(model: Any) -> None:
         and all(map(_has_sound_records, columns))
         and len(encoding.codes) == sum(look_up("kind", c.kind, KINDS) for c in columns)
         and all(
-            family.network.n_inputs <= len(encoding.centre)
-            and (family.network.n_outputs, family.network.dtype) == (n_outputs, "float32")
-            for family in ensemble.families
+            x.sizes[0] <= len(encoding.centre) and (x.sizes[-1], x.dtype) == (n_outputs, "float32")
+            for x in (family.architecture for family in ensemble.families)
         )
     ):
         raise ValueError(

@@ -1,24 +1,23 @@
-"""From a table's variables and targets to an ensemble: encode, train, blend."""
+"""From a table's variables and targets to trained networks: encode, fold, and `fit_many`."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from xpmlp.arrays import Array, Arrays
-from xpmlp.engines import Launcher
-from xpmlp.estimators.inputs import placed
-from xpmlp.estimators.tabular import blend
+from xpmlp.arrays import Array
 from xpmlp.estimators.tabular.designs import Design, n_variables
 from xpmlp.estimators.tabular.encoding import learn_encoding
-from xpmlp.estimators.tabular.ensemble import Ensemble, Family
+from xpmlp.estimators.tabular.ensemble import Where
 from xpmlp.estimators.tabular.folds import in_folds
-from xpmlp.estimators.tabular.members import Member
-from xpmlp.estimators.tabular.recipe import Recipe
+from xpmlp.estimators.tabular.optimizer import ScheduleFree
+from xpmlp.estimators.tabular.recipe import WARM_UP, Recipe, is_hopeless
 from xpmlp.machine import memory_bytes
-from xpmlp.training.progress_bar import progress_bar
-from xpmlp.training.side_by_side import side_by_side
+from xpmlp.maths.schedules import WarmUp
+from xpmlp.model.many import fit_many
+from xpmlp.model.mlp import MLP
+from xpmlp.training.history import History
+from xpmlp.training.state import DivergenceError
 
 MOST_MEANS = 8
 
@@ -33,101 +32,96 @@ class Targets(NamedTuple):
     output: str
 
 
-@dataclass
-class Training:
-    """Rows come in a random order, with weights `s` that have a mean of 1."""
+class Rows(NamedTuple):
+    """What is learnt from. The rows are in a random order."""
 
     variables: Array
     is_category: list[bool]
     targets: Targets
     s: Array
-    recipe: Recipe
-    launcher: Launcher
-    rng: np.random.Generator
-    members: list[list[Member]] = field(default_factory=list)
-    """The networks of each design, one for each fold."""
+    """Weights, with a mean of 1."""
+    groups: Array | None
+    """Each row's group. They are numbered from 0, as they are met."""
+
+
+@dataclass
+class Member:
+    """One network of the ensemble. Once it has a history, it holds the best that it has been."""
+
+    design: Design
+    fold: int
+    net: MLP
+    epochs: int
+    history: History | None = None
+
+    def after_epoch(self, net: MLP, history: History) -> bool:
+        self.history = history
+        return is_hopeless(history.validation_loss, self.epochs)
+
+
+class Training:
+    """A network for each design and fold, and the inputs `x` of the folds' rows."""
+
+    def __init__(self, rows: Rows, recipe: Recipe, where: Where, rng: np.random.Generator) -> None:
+        self.rows, self.where = rows, where
+        self.folds = in_folds(rows.targets.y[:, 0], rows.groups, *recipe.folds(len(rows.s)))
+        self._encode()
+        self._epochs, self._batch_size = recipe.length(self.folds.most_outside)
+        # Numbered afresh, so that variables that give no input get no units.
+        sources = np.unique(self.encoding.sources, return_inverse=True)[1]
+        self.designs = recipe.designs(n_variables(sources), validated=self.folds.validated)
+        # Fold by fold, so that a fit that is cut short has some of every design.
+        self.members = [
+            Member(design, fold, self._net(design, sources, rng), self._epochs)
+            for fold in range(len(self.folds))
+            for design in self.designs
+        ]
 
     def run(self, progress: bool | None) -> None:
-        self._folds = in_folds(self.targets.y[:, 0], *self.recipe.folds(len(self.s)))
-        self._encode()
-        self.members = list(self._families())
-        # Fold by fold, so that a fit that is cut short has some of every design.
-        queue = [member for fold in zip(*self.members, strict=True) for member in fold]
-        epochs = sum(member.config.epochs for member in queue)
-        with progress_bar(epochs, progress) as show:
-            side_by_side([member.train for member in queue], self.launcher, show)
-
-    def ensemble(self) -> Ensemble | None:
-        """An ensemble of the networks as they now are, or None if none has begun training."""
-        begun = [members for members in self.members if members[0].best]
-        if not begun:
-            return None
-        shares = zip(begun, self._shares(begun), strict=True)
-        families = [_family(members, float(share)) for members, share in shares if share]
-        return Ensemble(self._encoding, families, self.targets.offset)
+        members, folds, s = self.members, self.folds, self.rows.s
+        designs, places = [m.design for m in members], np.arange(len(self.x))
+        held_out = [places[folds.inside(m.fold)] for m in members] if folds.validated else None
+        histories = fit_many(
+            [m.net for m in members],
+            self.x,
+            self.rows.targets.soft[folds.rows],
+            sample_weight=s[folds.rows] if (s != s[0]).any() else None,
+            rows=[places[folds.outside(m.fold)] for m in members],
+            validation_rows=held_out,
+            optimizer=[ScheduleFree(x.learning_rate, x.weight_decay) for x in designs],
+            schedule=WarmUp(WARM_UP * self._epochs),
+            epochs=self._epochs,
+            batch_size=self._batch_size,
+            patience=held_out and self._epochs,  # It only keeps the best epoch.
+            callbacks=[[m.after_epoch] for m in members],
+            progress=progress,
+        )
+        if diverged := [history for history in histories if history.diverged]:
+            raise DivergenceError(f"a loss was not finite in epoch {len(diverged[0].loss) + 1}")
 
     def _encode(self) -> None:
-        """`_x` has the inputs of the folds' rows."""
-        summary, rows = _standardised(self.targets.soft, self.s), self._folds.rows
-        self._encoding = learn_encoding(self.variables, self.is_category, summary, self.s)
+        variables, is_category, targets, s, groups = self.rows
+        summary, rows = _standardised(targets.soft, s), self.folds.rows
+        self.encoding = learn_encoding(variables, is_category, summary, s)
         self._check_fits()
-        self._x = self._encoding.inputs(self.variables, rows)
-        self._encoding.hide_own_targets(self._x, self.variables, rows, summary, self.s)
+        self.x = self.encoding.inputs(variables, rows)
+        self.encoding.hide_own_targets(self.x, variables, rows, summary, s, groups)
 
-    def _families(self) -> Iterator[list[Member]]:
-        # Numbered afresh, so that variables that give no input get no units.
-        sources = np.unique(self._encoding.sources, return_inverse=True)[1]
-        n_coarse = self._encoding.n_coarse
-        answers = {"y": self.targets.soft[self._folds.rows]}
-        if (self.s != self.s[0]).any():
-            answers["sample_weight"] = self.s[self._folds.rows, None].astype(np.float32)
-        coarse, fine = (
-            placed({"x": np.ascontiguousarray(x), **answers}, self.launcher.backend)
-            for x in (self._x[:, :n_coarse], self._x)
+    def _net(self, design: Design, sources: Array, rng: np.random.Generator) -> MLP:
+        read, targets = (
+            sources if design.hidden else sources[: self.encoding.n_coarse],
+            self.rows.targets,
         )
-        for design in self.recipe.designs(n_variables(sources)):
-            seen = (sources, fine) if design.fine else (sources[:n_coarse], coarse)
-            yield list(self._members(design, *seen))
-
-    def _members(self, design: Design, sources: Array, data: Arrays) -> Iterator[Member]:
-        folds = self._folds
-        architecture = design.architecture(sources, len(self.targets.offset), self.targets.output)
-        # The same for every fold, so that they share one compiled plan.
-        config = self.recipe.config(design, folds.most_outside)
-        for fold in range(len(folds)):
-            training = _sliced(data, folds.outside(fold))
-            validation = _sliced(data, folds.inside(fold)) if folds.validated else None
-            seed = int(self.rng.integers(2**63))
-            yield Member(design, architecture, sources, config, training, validation, seed)
-
-    def _shares(self, begun: list[list[Member]]) -> Array:
-        """Fitted on the folds for which every design has a network."""
-        if not self._folds.validated:
-            return np.full(len(begun), 1 / len(begun))
-        folds = [k for k, fold in enumerate(zip(*begun, strict=True)) if all(m.best for m in fold)]
-        outputs = [np.concatenate([self._held_out(ms[k], k) for k in folds]) for ms in begun]
-        rows = np.concatenate([self._folds.rows[self._folds.inside(k)] for k in folds])
-        network, y, s = begun[0][0].architecture.network(), self.targets.y[rows], self.s[rows, None]
-        return blend.shares(network, np.stack(outputs), self.targets.offset, y, s)
-
-    def _held_out(self, member: Member, fold: int) -> Array:
-        return _family([member]).outputs(self._x[self._folds.inside(fold)], self.launcher)
+        options = self.where | {"seed": int(rng.integers(2**63))}
+        return design.net(len(sources), read, targets.offset, targets.output, **options)
 
     def _check_fits(self) -> None:
-        width = len(self._encoding.centre) + self._encoding.n_coarse + 3 * len(self.targets.offset)
-        if (needed := 4 * len(self._folds.rows) * width) > memory_bytes():
+        width = len(self.encoding.centre) + 3 * len(self.rows.targets.offset)
+        if (needed := 5 * len(self.folds.rows) * width) > memory_bytes():
             raise MemoryError(
-                f"Encoding {len(self.s):,} rows needs about {needed / 2**30:,.1f} GiB, but this "
-                f"process may use {memory_bytes() / 2**30:,.1f} GiB. Pass fewer rows or columns."
+                f"Encoding {len(self.rows.s):,} rows needs about {needed / 2**30:,.1f} GiB, but "
+                f"this process may use {memory_bytes() / 2**30:,.1f}. Pass fewer rows or columns."
             )
-
-
-def _family(members: list[Member], share: float = 1.0) -> Family:
-    return Family(members[0].architecture, [m.best for m in members if m.best], share)
-
-
-def _sliced(data: Arrays, rows: slice) -> Arrays:
-    return {name: array[rows, :] for name, array in data.items()}
 
 
 def _standardised(soft: Array, s: Array) -> Array:
