@@ -94,7 +94,7 @@ class Design:
 
 
 DESIGNS = (
-    Design((192,), 0.015, 0.1, gate_rate=5, gate_decay=3, dropout=0.1),
+    Design((128,), 0.02, 0.2, gate_rate=6, gate_decay=4, dropout=0.1),
     Design((128, 128), 0.01, 0.15, gate_rate=5, gate_decay=2, dropout=0.05),
     Design((64, 64), 0.03, 0.3, gate_rate=10, gate_decay=1, dropout=0.03, embedded=4),
     Design((), 0.03, 0.05, gate_rate=6, gate_decay=4),

@@ -14,6 +14,8 @@ MANY_ROWS, FOLDS_OF_MANY, MEMBERS_OF_MANY = 100_000, 20, 2
 EPOCHS, FEWEST_EPOCHS, MOST_EPOCHS, FEWEST_STEPS = 60, 5, 300, 1800
 MOST_EMBEDDED = 256
 """Units, for all the variables together."""
+FULL_DECAY_ROWS = 3000
+"""More rows than these need less weight decay."""
 WARM_UP = 0.02
 """The share of the steps that the learning rate rises over."""
 
@@ -43,9 +45,9 @@ class Recipe:
                 raise ValueError("hidden_layer_sizes is empty. Pass widths, as in (128, 128).")
             object.__setattr__(self, "hidden_layer_sizes", widths)
 
-    def designs(self, n_variables: int, *, validated: bool) -> list[Design]:
+    def designs(self, n_rows: int, n_variables: int, *, validated: bool) -> list[Design]:
         """The designs, with the user's settings. Only held-out rows can vouch for a linear one."""
-        return [self._applied(x, n_variables) for x in DESIGNS if x.hidden or validated]
+        return [self._applied(x, n_rows, n_variables) for x in DESIGNS if x.hidden or validated]
 
     def folds(self, n_rows: int) -> tuple[int, int]:
         """How many parts to cut the rows into, and how many of those a network is validated on."""
@@ -60,7 +62,7 @@ class Recipe:
         # Even batches, so that the last of an epoch is not a few rows with a full step.
         return self.epochs or _epochs(n_rows, steps), math.ceil(n_rows / steps)
 
-    def _applied(self, design: Design, n_variables: int) -> Design:
+    def _applied(self, design: Design, n_rows: int, n_variables: int) -> Design:
         units = min(design.embedded, MOST_EMBEDDED // n_variables)
         return replace(
             design,
@@ -68,6 +70,7 @@ class Recipe:
             hidden=design.hidden and (self.hidden_layer_sizes or design.hidden),
             dropout=design.dropout if self.dropout is None else self.dropout,
             learning_rate=self.learning_rate or design.learning_rate,
+            weight_decay=design.weight_decay * min(1, math.sqrt(FULL_DECAY_ROWS / n_rows)),
         )
 
 

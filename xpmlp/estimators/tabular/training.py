@@ -66,10 +66,11 @@ class Training:
         self.rows, self.where = rows, where
         self.folds = in_folds(rows.targets.y[:, 0], rows.groups, *recipe.folds(len(rows.s)))
         self._encode()
-        self._epochs, self._batch_size = recipe.length(self.folds.most_outside)
+        n_rows = self.folds.most_outside
+        self._epochs, self._batch_size = recipe.length(n_rows)
         # Numbered afresh, so that variables that give no input get no units.
         sources = np.unique(self.encoding.sources, return_inverse=True)[1]
-        self.designs = recipe.designs(n_variables(sources), validated=self.folds.validated)
+        self.designs = recipe.designs(n_rows, n_variables(sources), validated=self.folds.validated)
         # Fold by fold, so that a fit that is cut short has some of every design.
         self.members = [
             Member(design, fold, self._net(design, sources, rng), self._epochs)
