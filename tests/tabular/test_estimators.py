@@ -207,6 +207,14 @@ def test_weights_shift_the_answer():
     assert found[:, 1].mean() == pytest.approx(0.8, abs=0.03)
 
 
+def test_luck_on_a_few_held_out_rows_is_not_magnified():
+    x, y = np.random.default_rng(0).normal(size=(600, 2)), np.arange(600) % 2
+    for seed in range(6):
+        assert (
+            classifier(random_state=seed).fit(x, y, 1 + 3 * y).predict_proba(x)[:, 1].std() < 0.04
+        )
+
+
 def test_a_seed_gives_one_model_on_any_number_of_threads(model):
     expected = model.predict(NEW)
     for n_threads in 1, 3:

@@ -126,6 +126,10 @@ def test_a_table_of_few_distinct_rows_has_importances_but_no_intervals():
         model.predict_interval(x)
 
 
+def test_no_column_matters_to_a_constant():
+    assert not regressor(epochs=1).fit(X, 0 * PRICE).feature_importances_.any()
+
+
 def test_intervals_widen_where_errors_do():
     rng = np.random.default_rng(0)
     x = rng.uniform(1, 10, (8000, 1))

@@ -8,7 +8,7 @@ from xpmlp.maths import objective
 from xpmlp.maths.network import Network
 
 EVENNESS = 10.0
-"""A penalty on unequal shares, in units of one row's loss. It decides only where rows are few."""
+"""A penalty on unequal or large shares, in units of one row's loss. Only few rows feel it."""
 LARGEST_SHARE = 4.0
 MOST_CELLS = 2**20
 
@@ -38,8 +38,9 @@ def shares(network: Network, outputs: Array, offset: Array, y: Array, s: Array) 
     unit = 1.0 if network.loss.link else max(2 * loss(even)[0], 1e-12)
 
     def penalised(w: Array) -> tuple[float, Array]:
-        (value, dw), uneven = loss(w), w - w.mean()
+        # How far w is from even shares that sum to at most 1.
+        (value, dw), away = loss(w), w - min(w.mean(), even[0])
         strength = EVENNESS / len(y)
-        return value / unit + strength * uneven @ uneven, dw / unit + 2 * strength * uneven
+        return value / unit + strength * away @ away, dw / unit + 2 * strength * away
 
     return minimize(penalised, even, jac=True, bounds=[(0, LARGEST_SHARE)] * len(even)).x

@@ -1,7 +1,9 @@
 """The kinds of network in an ensemble. `docs/tables.md` says where each is good."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -69,28 +71,24 @@ class Design:
         """The network to train. Of its `n_inputs`, it reads as many as `sources` has."""
         n = n_variables(sources)
         layers: list[Any] = [Columns(0, len(sources))] if len(sources) < n_inputs else []
-        if self.embedded:
-            start = _normal(1.5 / math.sqrt(self.embedded))
-            layers += [Embedded(self.embedded * n, init=start, rate=EMBEDDING_RATE), "relu"]
-        # A weight's variance is 1 / fan, where a variable counts once.
-        scales = [1.0] * len(self.hidden) + [LAST_SCALE]
-        starts = [
-            _normal(x / math.sqrt(fan)) for x, fan in zip(scales, [n, *self.hidden], strict=True)
-        ]
-        first, *widths = *self.hidden, len(offset)
-        layers.append(Selecting(first, self.gate_rate, self.gate_decay, init=starts[0]))
-        for width, start in zip(widths, starts[1:], strict=True):
-            layers += [
-                "relu",
-                *[Dropout(self.dropout)] * bool(self.dropout),
-                Dense(width, init=start),
-            ]
-        net = MLP.from_layers(n_inputs, [*layers, output], **options)
+        net = MLP.from_layers(n_inputs, [*layers, *self._layers(n, len(offset)), output], **options)
         net.biases[-1] = offset.astype(np.float32)
         if self.embedded:
             net.parameters["sources[0]"] = sources[:, None].astype(np.float32)
             net.parameters["owners[0]"] = np.repeat(np.arange(n, dtype=np.float32), self.embedded)
         return net
+
+    def _layers(self, n: int, n_outputs: int) -> Iterator[Any]:
+        """A weight's variance is 1 / fan, where each of the `n` variables counts once."""
+        if self.embedded:
+            start = _normal(1.5 / math.sqrt(self.embedded))
+            yield from (Embedded(self.embedded * n, init=start, rate=EMBEDDING_RATE), "relu")
+        for i, (fan, width) in enumerate(pairwise([n, *self.hidden, n_outputs])):
+            start = _normal((LAST_SCALE if i == len(self.hidden) else 1) / math.sqrt(fan))
+            if i == 0:
+                yield Selecting(width, self.gate_rate, self.gate_decay, init=start)
+            else:
+                yield from ("relu", Dropout(self.dropout), Dense(width, init=start))
 
 
 DESIGNS = (

@@ -48,7 +48,9 @@ class HeldOut:
 
     def importances(self, widths: list[int], rng: np.random.Generator) -> Array:
         """The importance of each column. `widths` has the number of variables that each gives."""
-        rows = self._by_weight(n_sampled(max(len(self._s), 100), len(widths)))
+        if not np.ptp(self._y):
+            return np.zeros(len(widths))
+        rows = self._by_weight(n_sampled(len(self._s), len(widths)))
         folds = np.searchsorted(self._ends, rows, "right")
         parts = [
             Part(family.members[fold], family.share, np.flatnonzero(folds == fold))

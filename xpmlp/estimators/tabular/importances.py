@@ -21,7 +21,7 @@ class Part(NamedTuple):
 
 
 def n_sampled(n_rows: int, n_columns: int) -> int:
-    return min(n_rows, max(MOST_CELLS // n_columns, FEWEST_ROWS), MOST_ROWS)
+    return max(min(n_rows, MOST_CELLS // n_columns, MOST_ROWS), FEWEST_ROWS)
 
 
 def importances(
