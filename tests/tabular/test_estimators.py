@@ -14,7 +14,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import xpmlp
 from tests.tabular.cases import bands, classifier, houses, regressor
 from xpmlp import TabularClassifier, TabularRegressor
-from xpmlp.estimators.tabular import members, training
+from xpmlp.estimators.tabular import training
+from xpmlp.training.hooks import Validation
 
 X, PRICE = houses()
 NEW, NEW_PRICE = houses(200, seed=1)
@@ -57,6 +58,7 @@ def test_polars_gives_the_same_model_as_pandas(model):
 
 def test_a_rows_answer_depends_on_that_row_alone(model):
     np.testing.assert_array_equal(model.predict(NEW[5:6]), model.predict(NEW)[5:6])
+    np.testing.assert_array_equal(model.predict(pd.concat([NEW] * 9))[-200:], model.predict(NEW))
     assert model.predict(NEW[:0]).shape == (0,)
 
 
@@ -205,6 +207,14 @@ def test_weights_shift_the_answer():
     assert found[:, 1].mean() == pytest.approx(0.8, abs=0.03)
 
 
+def test_luck_on_a_few_held_out_rows_is_not_magnified():
+    x, y = np.random.default_rng(0).normal(size=(600, 2)), np.arange(600) % 2
+    for seed in range(6):
+        assert (
+            classifier(random_state=seed).fit(x, y, 1 + 3 * y).predict_proba(x)[:, 1].std() < 0.04
+        )
+
+
 def test_a_seed_gives_one_model_on_any_number_of_threads(model):
     expected = model.predict(NEW)
     for n_threads in 1, 3:
@@ -227,14 +237,14 @@ def test_a_pickle_holds_no_module():
 
 @pytest.mark.parametrize(("calls", "is_fitted"), [(0, False), (15, True)])
 def test_ctrl_c_keeps_the_best_so_far(monkeypatch, calls, is_fitted):
-    score, left = members.Validation.score, iter(range(calls))
+    score, left = Validation.after_epoch, iter(range(calls))
 
     def interrupted(*arguments):
         if next(left, None) is None:
             raise KeyboardInterrupt
         return score(*arguments)
 
-    monkeypatch.setattr(members.Validation, "score", interrupted)
+    monkeypatch.setattr(Validation, "after_epoch", interrupted)
     fitted = regressor(n_members=3, n_threads=1)
     with pytest.raises(KeyboardInterrupt):
         fitted.fit(X, PRICE)
@@ -243,5 +253,5 @@ def test_ctrl_c_keeps_the_best_so_far(monkeypatch, calls, is_fitted):
 
 
 def test_divergence_is_reported():
-    with pytest.raises(xpmlp.DivergenceError):
+    with pytest.warns(RuntimeWarning, match="diverged"), pytest.raises(xpmlp.DivergenceError):
         regressor(learning_rate=1e30).fit(X, PRICE)
