@@ -19,7 +19,7 @@ def run_main(line):
     with warnings.catch_warnings():
         warnings.simplefilter("always", UserWarning)  # The command prints them.
         warnings.filterwarnings("ignore", "xpmlp is using its slower")
-        return main(shlex.split(line))
+        return main(shlex.split(line.replace("\\", "\\\\")))
 
 
 @pytest.fixture

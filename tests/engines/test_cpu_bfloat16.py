@@ -157,3 +157,13 @@ def test_an_estimator_rounds(instructions):
     assert_close(
         model.predict(x), rounded(x) @ rounded(model.coefs_[0]) + model.intercepts_[0], 1e-6
     )
+
+
+def test_a_tabular_estimator_rounds_and_is_saved_so(instructions, tmp_path):
+    pytest.importorskip("sklearn"), pytest.importorskip("pandas")
+    x, y = problem("reals", 300, 6, 1)
+    model = xpmlp.TabularRegressor(epochs=1, n_members=1, **HALF).fit(x, y.ravel())
+    model.save(path := tmp_path / "model")
+    assert model.history_.precision == xpmlp.load(path).precision == "bfloat16"
+    half, full = model.predict(x), model.set_params(precision=None).predict(x)
+    assert 0 < np.abs(half - full).max() < 0.02

@@ -43,6 +43,7 @@ class BaseTabular(Portable, ABC):
         progress: Whether to show a bar. By default, on a terminal or in a notebook.
         backend: As for `MLP`. "auto" computes on the host, where the table is.
         engine: As for `MLP`.
+        precision: As for `MLP`.
         n_threads: The most threads. Networks train side by side, one a thread.
     """
 
@@ -71,12 +72,14 @@ class BaseTabular(Portable, ABC):
         progress: bool | None = None,
         backend: BackendChoice = "auto",
         engine: str = "auto",
+        precision: str | None = None,
         n_threads: int | None = None,
     ) -> None:
         self.hidden_layer_sizes, self.dropout = hidden_layer_sizes, dropout
         self.epochs, self.batch_size, self.learning_rate = epochs, batch_size, learning_rate
         self.n_members, self.random_state, self.progress = n_members, random_state, progress
         self.backend, self.engine, self.n_threads = backend, engine, n_threads
+        self.precision = precision
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Learn from a pandas or Polars frame, or an array, as it is.
@@ -160,7 +163,8 @@ class BaseTabular(Portable, ABC):
         with interrupts_held():  # Ctrl-C now would throw the training away.
             held_out, widths = HeldOut(training), [KINDS[c.kind] for c in fitted["columns_"]]
             fitted["feature_importances_"] = held_out.importances(widths, rng)
-            fitted["history_"] = History(**attributes(held_out.history, saving.HISTORY))
+            shown = attributes(held_out.history, (*saving.HISTORY, "precision"))
+            fitted["history_"] = History(**shown)
             fitted |= self._from_held_out(held_out) if training.folds.validated else {}
             for name in "feature_names_in_", *saving.NEWER_FITTED:
                 self.__dict__.pop(name, None)
@@ -185,8 +189,10 @@ class BaseTabular(Portable, ABC):
 
     def _where(self) -> Where:
         backend = get_backend(self.backend)
-        check_launcher(backend, self.engine, self.n_threads, None, "float32")
-        return {"backend": backend, "engine": self.engine, "n_threads": self.n_threads}
+        check_launcher(backend, self.engine, self.n_threads, self.precision, "float32")
+        return {"backend": backend} | {
+            name: vars(self)[name] for name in ("engine", "precision", "n_threads")
+        }
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_ensemble")

@@ -55,6 +55,7 @@ class TabularClassifier(ClassifierMixin, BaseTabular):
         progress: bool | None = None,
         backend: BackendChoice = "auto",
         engine: str = "auto",
+        precision: str | None = None,
         n_threads: int | None = None,
         class_weight: ClassWeight = None,
         threshold: float | Mapping[Any, float] | None = None,

@@ -11,7 +11,7 @@ import numpy as np
 from xpmlp.arrays import Array, Arrays
 from xpmlp.backend import to_numpy
 from xpmlp.maths.architecture import Architecture
-from xpmlp.maths.layers import Columns, Dense, Dropout, Parameter
+from xpmlp.maths.layers import Columns, Dense, Dropout
 from xpmlp.maths.layers.tables import Gated, Grouped, Reweighted
 from xpmlp.maths.layout import leaves
 from xpmlp.model.mlp import MLP
@@ -20,33 +20,6 @@ EMBEDDING_RATE = 3.0
 """Embeddings learn this many times as fast as other weights."""
 LAST_SCALE = 0.3
 """The last layer starts small, so a network begins near the answer that knows nothing of a row."""
-
-
-@dataclass(frozen=True, init=False, repr=False)
-class Selecting(Gated):
-    """Decay on both a gate and its weights acts as a group lasso: it switches inputs off."""
-
-    gate_rate: float
-    gate_decay: float
-
-    def __init__(self, width: int, gate_rate: float, gate_decay: float, **options: Any) -> None:
-        super().__init__(width, **options)
-        vars(self).update(gate_rate=gate_rate, gate_decay=gate_decay)
-
-    def init(self, n_inputs: int, rng: np.random.Generator, default: Any = "lecun") -> Arrays:
-        return {**super().init(n_inputs, rng, default), "gates": np.ones((n_inputs, 1))}
-
-    def treat(self, name: str, parameter: Parameter) -> Parameter:
-        gate = parameter._replace(rate=self.gate_rate, decay=self.gate_decay)
-        return gate if name == "gates" else parameter
-
-
-class Embedded(Grouped):
-    """Its groups start empty, and `Design.net` fills them in."""
-
-    def init(self, n_inputs: int, rng: np.random.Generator, default: Any = "lecun") -> Arrays:
-        groups = {"sources": np.zeros((n_inputs, 1)), "owners": np.zeros(self.width)}
-        return {**super().init(n_inputs, rng, default), **groups}
 
 
 @dataclass(frozen=True)
@@ -82,11 +55,11 @@ class Design:
         """A weight's variance is 1 / fan, where each of the `n` variables counts once."""
         if self.embedded:
             start = _normal(1.5 / math.sqrt(self.embedded))
-            yield from (Embedded(self.embedded * n, init=start, rate=EMBEDDING_RATE), "relu")
+            yield from (Grouped(self.embedded * n, init=start, rate=EMBEDDING_RATE), "relu")
         for i, (fan, width) in enumerate(pairwise([n, *self.hidden, n_outputs])):
             start = _normal((LAST_SCALE if i == len(self.hidden) else 1) / math.sqrt(fan))
             if i == 0:
-                yield Selecting(width, self.gate_rate, self.gate_decay, init=start)
+                yield Gated(width, self.gate_rate, self.gate_decay, init=start)
             else:
                 yield from ("relu", Dropout(self.dropout), Dense(width, init=start))
 

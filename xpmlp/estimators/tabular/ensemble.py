@@ -16,7 +16,7 @@ ROWS_A_TILE = 192
 """Rows are padded to whole tiles. Products round otherwise in a remnant, or on a few rows."""
 
 Where = dict[str, Any]
-"""The `backend`, `engine` and `n_threads` of networks."""
+"""The `backend`, `engine`, `precision` and `n_threads` of networks."""
 
 
 def without_output(architecture: Architecture, parameters: Arrays) -> MLP:

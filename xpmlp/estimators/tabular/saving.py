@@ -22,7 +22,7 @@ SETTINGS = (
     *("random_state", "engine"),
 )
 FITTED = {"TabularClassifier": ("classes_",), "TabularRegressor": ("_centre", "_spread")}
-NEWER_SETTINGS = "class_weight", "threshold"
+NEWER_SETTINGS = "class_weight", "threshold", "precision"
 NEWER_FITTED = "feature_importances_", "n_rows_", "_floor", "_errors"
 """These, and the newer settings, are written only if the model has them."""
 HISTORY = "backend", "engine", "loss", "validation_loss"

@@ -1,14 +1,14 @@
 """First layers for tables, where most inputs matter little and each column has its own shape."""
 
 from abc import abstractmethod
+from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from xpmlp.arrays import Array, Arrays, Namespace
 from xpmlp.maths.layers.base import Context, Parameter, Shapes
 from xpmlp.maths.layers.dense import Dense
-
-GATE_RATE = 6.0
-"""Gates learn this many times as fast as weights."""
 
 
 class Reweighted(Dense):
@@ -22,14 +22,29 @@ class Reweighted(Dense):
         return super().forward(x, self.plain(p, xp), context, xp=xp)
 
 
+@dataclass(frozen=True, init=False, repr=False)
 class Gated(Reweighted):
     """A dense layer with a learnt scale `g` for each input, of shape (inputs, 1).
 
-    Scaling the weights, and not the batch, means that no gradient is needed for x.
+    Scaling the weights, and not the batch, means that no gradient is needed for x. Decay on both a
+    gate and its weights acts as a group lasso: it switches inputs off.
 
     forward    z  = x @ (g * w) + b
     backward   dw = g * d      dg = sum(w * d, axis=1)      where d = x.T @ dz
     """
+
+    gate_rate: float
+    gate_decay: float
+    """Factors on the gates' learning rate and weight decay."""
+
+    def __init__(
+        self, width: int, gate_rate: float = 1.0, gate_decay: float = 0.0, **options: Any
+    ) -> None:
+        super().__init__(width, **options)
+        vars(self).update(gate_rate=gate_rate, gate_decay=gate_decay)
+
+    def init(self, n_inputs: int, rng: "np.random.Generator", default: Any = "lecun") -> Arrays:
+        return {**super().init(n_inputs, rng, default), "gates": np.ones((n_inputs, 1))}
 
     def plain(self, p: Arrays, xp: Namespace) -> Arrays:
         return {"weights": p["gates"] * p["weights"], "biases": p["biases"]}
@@ -44,7 +59,8 @@ class Gated(Reweighted):
         return super().outline(n_inputs)[0] | {"gates": (n_inputs, 1)}, self.width
 
     def treat(self, name: str, parameter: Parameter) -> Parameter:
-        return parameter._replace(rate=GATE_RATE) if name == "gates" else parameter
+        gate = parameter._replace(rate=self.gate_rate, decay=self.gate_decay)
+        return gate if name == "gates" else parameter
 
 
 class Grouped(Reweighted):
@@ -58,6 +74,11 @@ class Grouped(Reweighted):
     """
 
     untrained = "sources", "owners"
+
+    def init(self, n_inputs: int, rng: "np.random.Generator", default: Any = "lecun") -> Arrays:
+        """All start in one group."""
+        groups = {"sources": np.zeros((n_inputs, 1)), "owners": np.zeros(self.width)}
+        return {**super().init(n_inputs, rng, default), **groups}
 
     def plain(self, p: Arrays, xp: Namespace) -> Arrays:
         return _masked(p, p, xp)
