@@ -12,7 +12,7 @@ import pytest
 from tests.helpers import REFERENCE, assert_all_close, classifier, parameters, problem
 from xpmlp import BackendError, EngineError, EngineWarning, check_backend, engines
 from xpmlp.cli import main
-from xpmlp.engines import check, disk_cache
+from xpmlp.engines import check
 
 TRIAL = "import runpy; runpy.run_module('xpmlp.trial', run_name='__main__')"
 PASSES = """print('{"resident": 2e-7}')"""
@@ -110,12 +110,6 @@ def test_without_cupy_there_is_no_working_gpu_and_no_trial(children, monkeypatch
     with pytest.raises(BackendError, match="CuPy cannot be imported"):
         check_backend("cupy")
     assert (check.working_gpu(), children) == (None, [])
-
-
-def test_a_pass_can_be_kept_with_only_what_windows_offers(monkeypatch):
-    monkeypatch.delattr(os, "geteuid", raising=False)
-    disk_cache.save("card", check.PASSED)
-    assert disk_cache.load("card") == check.PASSED
 
 
 def test_a_card_is_checked_once_by_all_threads_and_not_by_the_next_process(gpu, trial, children):

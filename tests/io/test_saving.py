@@ -222,7 +222,7 @@ def test_a_random_state_goes_on_where_it_was(again):
 
 def test_the_format_has_a_place_for_every_field_of_an_architecture_and_a_history():
     assert {*architecture.FIELDS} == {field.name for field in fields(Architecture)}
-    kept = {*CURVES, *BY_LAYER, "snapshots", "backend", "engine", "diverged"}
+    kept = {*CURVES, *BY_LAYER, "snapshots", "backend", "engine", "precision", "diverged"}
     assert kept == {field.name for field in fields(xpmlp.History)}
 
 

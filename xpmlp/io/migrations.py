@@ -8,7 +8,7 @@ from xpmlp.io.values import fields
 def from_version_1(description: dict[str, Any]) -> dict[str, Any]:
     """A version 1 description as version 2, which has the same tensors and a fuller "training"."""
     if "training" not in description:  # A tabular model has none.
-        return description
+        return description | {"history": description["history"] | {"precision": "float32"}}
     old = fields(description["training"], ("seed", "epochs", "slots", "course"))
     optimizer: Any = None
     if old["slots"] is not None:

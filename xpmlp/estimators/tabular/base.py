@@ -163,8 +163,7 @@ class BaseTabular(Portable, ABC):
         with interrupts_held():  # Ctrl-C now would throw the training away.
             held_out, widths = HeldOut(training), [KINDS[c.kind] for c in fitted["columns_"]]
             fitted["feature_importances_"] = held_out.importances(widths, rng)
-            shown = attributes(held_out.history, (*saving.HISTORY, "precision"))
-            fitted["history_"] = History(**shown)
+            fitted["history_"] = History(**attributes(held_out.history, saving.HISTORY))
             fitted |= self._from_held_out(held_out) if training.folds.validated else {}
             for name in "feature_names_in_", *saving.NEWER_FITTED:
                 self.__dict__.pop(name, None)

@@ -25,7 +25,7 @@ FITTED = {"TabularClassifier": ("classes_",), "TabularRegressor": ("_centre", "_
 NEWER_SETTINGS = "class_weight", "threshold", "precision"
 NEWER_FITTED = "feature_importances_", "n_rows_", "_floor", "_errors"
 """These, and the newer settings, are written only if the model has them."""
-HISTORY = "backend", "engine", "loss", "validation_loss"
+HISTORY = "backend", "engine", "precision", "loss", "validation_loss"
 COLUMN = "name", "kind", "note", "levels"
 NEWER = "style", "seen"
 """The fields of a column that are written only if they hold anything."""
