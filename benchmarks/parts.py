@@ -77,7 +77,6 @@ CPU_PARTS = {
         _training("In bfloat16", mean=2, minimum=1.25),
         lambda seed: [*CPU[2:5], *drawn_large(seed)],
         contenders.in_bfloat16,
-        quick=True,
     ),
     "row": Part(
         partial(prediction.report_one_row, targets=Targets(mean=2, minimum=2)),

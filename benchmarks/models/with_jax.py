@@ -40,6 +40,7 @@ class Formulas(NamedTuple):
     optimizer: str
     normalization: str | None
     dropout: bool
+    in_bfloat16: bool = False
 
 
 class State(NamedTuple):
@@ -57,11 +58,32 @@ class Keep(NamedTuple):
     gain: jax.Array
 
 
+@jax.custom_vjp
+def in_bfloat16(a, w):
+    """`a @ w`. On a CPU, XLA multiplies in bfloat16 only if both operands already are."""
+    return _forward(a, w)[0]
+
+
+def _forward(a, w):
+    a, w = a.astype(jnp.bfloat16), w.astype(jnp.bfloat16)
+    return _product(a, w), (a, w)
+
+
+def _backward(saved, dz):
+    (a, w), dz = saved, dz.astype(jnp.bfloat16)
+    return _product(dz, w.T), _product(a.T, dz)
+
+
+_product = partial(jnp.matmul, preferred_element_type=jnp.float32)
+in_bfloat16.defvjp(_forward, _backward)
+
+
 def loss(layers, formulas, a, y, keep, key):
     """Also each layer's statistics, for batch normalisation."""
     statistics, by_batch = [], formulas.normalization == "batch"
+    times = in_bfloat16 if formulas.in_bfloat16 else jnp.matmul
     for i, (w, b, *affine) in enumerate(layers[:-1]):
-        z = a @ w if by_batch else a @ w + b
+        z = times(a, w) if by_batch else times(a, w) + b
         if affine:
             mean, variance = (f(z, int(not by_batch), keepdims=True) for f in (jnp.mean, jnp.var))
             z = (z - mean) * (jax.lax.rsqrt(variance + 1e-5) * affine[0]) + affine[1]
@@ -71,7 +93,7 @@ def loss(layers, formulas, a, y, keep, key):
             bits = jax.random.bits(jax.random.fold_in(key, i), a.shape, jnp.uint32)
             a = jnp.where(bits <= keep.threshold, a * keep.gain, 0)
     w, b = layers[-1]
-    return jnp.sum(LOSSES[formulas.loss](a @ w + b, y)) / len(y), statistics
+    return jnp.sum(LOSSES[formulas.loss](times(a, w) + b, y)) / len(y), statistics
 
 
 def update(optimizer, rate, t, w, dw, slots):
@@ -130,10 +152,11 @@ class Model:
         work, self.problem, self.shuffle, self.gpu = problem.workload, problem, shuffle, gpu
         jax.config.update("jax_platforms", "cuda" if gpu else "cpu")
         jax.config.update("jax_enable_x64", work.dtype == "float64")
-        if gpu or precision:
+        if gpu:
             jax.config.update("jax_default_matmul_precision", PRODUCTS[precision])
         names = work.activation, work.loss, work.optimizer, work.normalization
-        self.epoch = compiled_epoch(Formulas(*names, bool(work.dropout)), work.sizes)
+        formulas = Formulas(*names, bool(work.dropout), bool(precision) and not gpu)
+        self.epoch = compiled_epoch(formulas, work.sizes)
         # An epoch that was cut short is filled up with idle steps, and so is not compiled anew.
         self.steps = work.cut_from or work.steps
         rates = (work.learning_rate * (np.arange(self.steps) < work.steps)).astype(work.dtype)

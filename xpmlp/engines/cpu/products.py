@@ -85,9 +85,10 @@ class Outer:
             cells = list(product(range(height), range(self.vectors)))
             sums = {cell: Variable(f.constant(0, summed, lanes)) for cell in cells}
             a_rows = [a.row(row) for row in rows]
+            later_a, part = a.row(i + 2 * height), (i / height & (self.vectors - 1)) * lanes
             with f.loop(start, (start + DEPTH).call("smin", depth)) as k:
                 b_row, offset = b.row(k), k * a_step
-                for place in self._coming(a.row(i + 2 * height), b_row + j, k, i / height, lanes):
+                for place in self._coming(later_a, b_row + j, k, part, lanes):
                     place.prefetch(to_write=False)
                 vectors = [b.load(b_row + col, lanes, n) for col, n in zip(cols, left, strict=True)]
                 for r, a_row in enumerate(a_rows):
@@ -114,7 +115,7 @@ class Outer:
         return f
 
     def _coming(
-        self, later_a: Pointer, b: Pointer, k: Value, tile: Value, lanes: int
+        self, later_a: Pointer, b: Pointer, k: Value, part: Value, lanes: int
     ) -> list[Pointer]:
         """What to ask for at step `k` of a tile's sum, where it reads the vectors at `b`."""
         if self.far is Far.ROWS_OF_A:  # They lie end to end.
@@ -122,7 +123,7 @@ class Outer:
         if self.far is Far.LONG_ROWS_OF_B:
             return [b + (AHEAD + v * lanes) for v in range(self.vectors)]
         if self.far is Far.PANELS_OF_B:  # Each tile asks for one vector of the next panel.
-            return [b + ((tile & (self.vectors - 1)) + self.vectors) * lanes]
+            return [b + part + self.vectors * lanes]
         return []
 
 
