@@ -42,6 +42,16 @@ def test_every_link_leads_to_a_file(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_to_a_heading_finds_it(page):
+    def anchors(path):
+        headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    links = re.findall(r"\]\((?!http)([^)#]*)#([^)]+)", page.read_text("utf-8"))
+    assert [x for x in links if x[1] not in anchors(page.parent / (x[0] or page.name))] == []
+
+
 def test_the_api_reference_is_that_of_the_docstrings():
     assert (ROOT / "docs" / "api.md").read_text("utf-8") == reference() + "\n", "Run `make docs`."
 

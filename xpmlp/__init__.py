@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from xpmlp import activations, layers, losses, schedules
 from xpmlp.backend import Backend, BackendError, get_backend
 from xpmlp.engines import EngineError, EngineWarning
+from xpmlp.exactness import exact_products
 from xpmlp.forks import import_late
 from xpmlp.gradients import check_gradients
 from xpmlp.loading import MODULES as _MODELS
@@ -67,6 +68,7 @@ __all__ = [
     "check_backend",
     "check_gradients",
     "compile",
+    "exact_products",
     "fit_many",
     "get_backend",
     "layers",

@@ -9,7 +9,10 @@ IS_EXACT = ContextVar("is_exact", default=False)
 
 @contextmanager
 def exact_products() -> Iterator[None]:
-    """No engine rounds the operands of a product that is traced in this block."""
+    """A `with` block, for a formula of your own, whose products ignore the model's `precision`.
+
+    Use it where the result is sensitive to rounding, as an angle is. Optimizers are always exact.
+    """
     token = IS_EXACT.set(True)
     try:
         yield

@@ -113,7 +113,7 @@ def test_a_threshold_is_saved_and_can_be_overridden(command, claims, quick):
     )
     model = xpmlp.load("m")
     assert (model.threshold, model.class_weight) == ({"fraud": 0.1}, {"ok": 0.5})
-    for option, least in ("", 0.1), ("--threshold 0.7", 0.3):
+    for option, least in ("", 0.1), ("--threshold ok=0.7", 0.3):
         written = pd.read_csv(io.StringIO(command(f"predict m claims.csv {option}").out))
         assert (written.prediction == "fraud").equals(written.probability_fraud >= least)
         record = json.loads(command(f"evaluate m claims.csv --json {option}").out)
@@ -189,3 +189,22 @@ def test_a_mistake_is_found_before_training(line, status, cause, refused, made, 
     homes.assign(kind="tent").to_csv("odd.csv", index=False)
     Path("few.csv").write_text("Area,pair,gap\n1.5,a,x\n2.5,b,\n3.5,a,y\n")
     assert cause in refused(line.format(made), status)
+
+
+def test_a_bare_threshold_is_only_for_a_class_that_says_yes(command, refused, claims, quick):
+    line = f"train claims.csv --target kind --threshold 0.2 -o m {quick}"
+    assert "Name the class" in refused(line, 2)
+    claims.assign(kind=np.where(claims.kind == "ok", "No", "Yes")).to_csv("claims.csv")
+    assert "Predicts 'Yes' where its probability is 0.2" in command(line).out
+
+
+@pytest.mark.parametrize("is_later", [False, True])
+def test_a_validation_file_that_is_later_or_shares_groups_is_said_to(is_later, command, quick):
+    days = pd.date_range("2024-01-01", periods=120)
+    table = pd.DataFrame({"day": days, "who": np.arange(120) // 10, "y": np.sin(np.arange(120))})
+    held = table.index >= 100 if is_later else table.index % 6 == 0
+    table[~held].to_csv("a.csv", index=False)
+    table[held].to_csv("b.csv", index=False)
+    ran = command(f"train a.csv --target y --validation b.csv --group who -o m {quick}")
+    assert ("are later in 'day'" in ran.out, "Latest" in ran.out) == (is_later, not is_later)
+    assert ("12 of the 12 groups in b.csv" in ran.err) != is_later

@@ -13,7 +13,7 @@ from xpmlp import MLP, SGD
 from xpmlp.engines.cpu import pairs, target
 from xpmlp.engines.cpu.engine import CpuEngine
 from xpmlp.engines.interface import Job
-from xpmlp.layers import Dense, Embedding
+from xpmlp.layers import Dense, Embedding, FourierFeatures
 
 pytestmark = pytest.mark.usefixtures("guarded")
 
@@ -167,3 +167,11 @@ def test_a_tabular_estimator_rounds_and_is_saved_so(instructions, tmp_path):
     assert model.history_.precision == xpmlp.load(path).precision == "bfloat16"
     half, full = model.predict(x), model.set_params(precision=None).predict(x)
     assert 0 < np.abs(half - full).max() < 0.02
+
+
+def test_the_angles_of_fourier_features_are_not_rounded(instructions):
+    x, _ = problem("reals", 100, 37, 1)
+    layers = [FourierFeatures(33, 10.0), Dense(33)]
+    nets = [MLP.from_layers(37, layers, seed=0, **where) for where in (HALF, {})]
+    assert_close(*(net.predict(x) for net in nets), 5e-3)
+    assert [repr(net).endswith("float32, bfloat16 products>") for net in nets] == [True, False]

@@ -154,8 +154,15 @@ def test_intervals_from_a_few_errors_are_not_too_narrow():
 def test_a_positive_target_is_never_predicted_negative():
     x = np.random.default_rng(0).uniform(0, 1, (900, 2))
     x, corner = x[x.sum(axis=1) > 1], np.zeros((1, 2))
-    y = x.sum(axis=1) - 0.99
+    y = x.sum(axis=1) - 0.97
     model = regressor().fit(x, y)
     assert model.predict(corner) == y.min() / 2
-    assert (model.predict_interval(np.vstack([corner, x]), 0.99) > 0).all()
+    assert (model.predict_interval(np.vstack([corner, x]), 0.97) > 0).all()
     assert model.fit(x, y - 0.1).predict(corner) < -0.1
+
+
+def test_a_coverage_beyond_what_the_errors_can_show_is_refused():
+    errors = Errors.of(np.zeros(99), np.arange(99.0))
+    assert errors.interval(np.zeros(1), 0.98)[0].tolist() == pytest.approx([0, 98])
+    with pytest.raises(ValueError, match=r"at most 0\.98"):
+        errors.interval(np.zeros(1), 0.99)

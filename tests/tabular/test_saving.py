@@ -120,4 +120,6 @@ def test_files_of_format_1_predict_as_they_did(tmp_path, name, method):
     found = getattr(model, method)(pd.DataFrame(expected["x"]))
     np.testing.assert_allclose(found, expected[name], rtol=1e-5)
     model.save(tmp_path / "again")
-    assert opened(tmp_path / "again")[0] == opened(path)[0] | {"version": 2}
+    old = opened(path)[0]
+    new = {"version": 2, "history": old["history"] | {"precision": "float32"}}
+    assert opened(tmp_path / "again")[0] == old | new

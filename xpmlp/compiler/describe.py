@@ -28,5 +28,6 @@ def _step(node: Node) -> str:
     return (
         node.op
         + (f"({', '.join(names)})" if names else "")
+        + " of bfloat16" * (len(node.args) > 1 and node.args[0].dtype == "bfloat16")
         + (f" in {node.chunks} chunks" if node.chunks else "")
     )

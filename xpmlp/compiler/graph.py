@@ -336,7 +336,7 @@ def in_chunks(graph: Graph, node: Node, local: tuple[int, ...], chunks: int) -> 
 
 
 def batch_in_chunks(results: list[Node], chunks: int) -> list[Node]:
-    """Move each batch reduction in among the rows, so that what it reads need not be kept."""
+    """Split each reduction over the batch into `chunks`, so that its operands need not be kept."""
 
     def rule(graph: Graph, node: Node) -> Node:
         local = tuple(i for i, arg in enumerate(node.args) if arg.rows is BATCH)

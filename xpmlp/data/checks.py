@@ -235,7 +235,7 @@ def _labels(name: str, y: Array, n_classes: int, backend: Backend) -> Array:
 def sample_weights(
     s: Array, name: str, n_rows: int, *, whole: bool = True, network: Network | None = None
 ) -> Array:
-    """A user's weights as a matrix of float64 on the host. The `whole` of them may not be 0.
+    """A user's weights in float64, on the host. If they are the `whole` data's, not all may be 0.
 
     It has one column; or one for each output of a `network` whose loss has a term for each.
     """

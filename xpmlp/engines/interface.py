@@ -36,7 +36,7 @@ class Batch(Protocol):
 
     @property
     def positions(self) -> Array:
-        """Consecutive row numbers: int64, of shape (rows,)."""
+        """The numbers of the batch's rows in the data, in turn: int64, of shape (rows,)."""
 
     @property
     def sweep(self) -> Array:

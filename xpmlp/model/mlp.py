@@ -434,10 +434,12 @@ class MLP(Model):
 
     def __repr__(self) -> str:
         sizes, loss = "-".join(map(str, self.sizes)), name_of(self._network.loss)
-        return f"<MLP {sizes}, {loss}, {self.dtype}>"
+        rounded = f", {self.precision} products" if self.precision else ""
+        return f"<MLP {sizes}, {loss}, {self.dtype}{rounded}>"
 
     def __str__(self) -> str:
-        return table(self._architecture, self._network)
+        rounded = f"; wide products in {self.precision}" if self.precision else ""
+        return table(self._architecture, self._network) + rounded
 
     @classmethod
     def _with_parameters(cls, parameters: Arrays, arguments: dict[str, Any]) -> Self:

@@ -17,6 +17,8 @@ from xpmlp.io.tables import Form, Table
 
 MOST_COLUMNS_LISTED, MOST_NAMED = 20, 5
 
+NO_AND_YES = ("0", "1"), ("-1", "1"), ("no", "yes"), ("n", "y"), ("false", "true")
+
 
 def classes(model: Any) -> list[Any] | None:
     labels = getattr(model, "classes_", None)
@@ -58,9 +60,9 @@ def class_named(text: str, labels: list[Any] | None, flag: str) -> Any:
 
 
 def threshold_of(options: Namespace, labels: list[Any] | None) -> dict[Any, float]:
-    """`--threshold`, as the estimator takes it. A bare number is for the second of two classes."""
+    """`--threshold`, as the estimator takes it. A bare number is for the class that says yes."""
     text, least = options.threshold
-    if text is None and labels and len(labels) > 2:
+    if text is None and labels and tuple(str(x).lower() for x in labels) not in NO_AND_YES:
         raise UsageError(f"Name the class for --threshold, as in {labels[-1]}={least}.")
     text = str(labels[-1]) if text is None and labels else text
     return {class_named(text, labels, "--threshold"): least}

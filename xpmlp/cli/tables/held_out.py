@@ -2,6 +2,7 @@
 
 import warnings
 from argparse import Namespace
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from xpmlp.arrays import Array
 from xpmlp.cli.jobs import Predictions
 from xpmlp.cli.outputs import is_same
 from xpmlp.cli.parsing import UsageError
-from xpmlp.cli.printing import counted, say
+from xpmlp.cli.printing import counted, remark, say
 from xpmlp.cli.scores import score
 from xpmlp.cli.tables.common import classes
 from xpmlp.cli.tables.running import Chunk, chunks
@@ -35,10 +36,10 @@ def check_options(options: Namespace) -> None:
         raise UsageError(f"--validation {options.validation} is trained on. Name another file.")
 
 
-def groups_in(x: Any, table: Table, options: Namespace) -> Array | None:
-    """Each row's number for `--group`. This takes that column out of `x`: new groups are unseen."""
+def groups_in(x: Any, table: Table, options: Namespace) -> tuple[Array | None, set[str]]:
+    """Each row's number for `--group`, and the groups' names. This takes that column out of `x`."""
     if options.group is None:
-        return None
+        return None, set()
     groups, names = pd.factorize(x.pop(name := table.find(options.group)))
     if groups.min() < 0:
         raise ValueError(
@@ -46,7 +47,7 @@ def groups_in(x: Any, table: Table, options: Namespace) -> Array | None:
             "Give every row a group."
         )
     say(f"Groups: {name}, with {counted(len(names), 'value')}. It is not an input.")
-    return groups
+    return groups, set(names)
 
 
 def chosen(rows: Rows, options: Namespace, *, by_class: bool) -> Array:
@@ -76,6 +77,21 @@ def validation_chunks(outline: Any, options: Namespace) -> list[Chunk]:
     with warnings.catch_warnings(action="ignore"):  # They come again with the real scores.
         score([Predictions(guesses, truth, chosen=np.zeros(len(truth), int))], labels)
     return found
+
+
+def note_shared_groups(outline: Any, trained: set[str], options: Namespace) -> None:
+    """Say if `--validation` has groups that are trained on. It need not have their column."""
+    if not (options.validation and trained):
+        return
+    given = Namespace(**vars(options) | {"data": options.validation, "keep": [options.group]})
+    with suppress(ValueError), warnings.catch_warnings(action="ignore"):
+        columns = (x for chunk in chunks(outline, given, False) for x in chunk.beside.values())
+        held = {cell.strip() for column in columns for cell in column} - {""}
+        if shared := held & trained:
+            remark(
+                f"xpmlp: note: {len(shared):,} of the {counted(len(held), 'group')} in "
+                f"{options.validation} are trained on too, so its scores are not for new groups."
+            )
 
 
 def in_time(columns: list[Any], x: Any, share: float) -> tuple[str, float, Array, Array] | None:

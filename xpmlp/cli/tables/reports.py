@@ -13,6 +13,7 @@ from xpmlp.cli.printing import aligned, counted, remark, say, some
 from xpmlp.cli.scores import Classification, Regression, score, summary
 from xpmlp.cli.tables.common import account, classes, predicted, threshold_lines
 from xpmlp.cli.tables.held_out import Rows, in_time
+from xpmlp.cli.tables.running import Chunk
 from xpmlp.interrupts import interrupts_held
 
 MOST_IMPORTANT, LEAST_IMPORTANCE = 5, 0.01
@@ -26,6 +27,7 @@ TOO_LONG = "classes", "confusion_matrix"
 def report(
     model: Any,
     rows: Rows,
+    validation: list[Chunk],
     options: Namespace,
     scores: Classification | Regression | None,
     *,
@@ -44,7 +46,9 @@ def report(
                 f"xpmlp: note: {column.name!r} alone gives away the target. Unless it will be "
                 "known when you predict, the scores are false: leave it out with --ignore."
             )
-    if scores and not interrupted and (latest := _latest(model, rows, options)):
+    if scores and (name := _later_by(model, rows, validation)):
+        say("", f"The held-out rows are later in {name!r}, so expect their figures of the future.")
+    elif scores and not interrupted and (latest := _latest(model, rows, options)):
         _save(model, options, "latest", latest)
         say("", *_latest_lines(latest))
 
@@ -116,6 +120,16 @@ def _gives_away(variables: list[Array], y: Array, are_classes: bool) -> bool:
     if are_classes:
         return bool((guesses != y).sum() <= (1 - GIVEAWAY) * (len(y) - np.bincount(y).max()))
     return bool(np.mean((guesses - y) ** 2) <= (1 - GIVEAWAY) * y.var())
+
+
+def _later_by(model: Any, rows: Rows, validation: list[Chunk]) -> str | None:
+    """The name of the date by which no row of `--validation` precedes one of training, if any."""
+    if not (validation and (split := in_time(model.columns_, rows.x, 0))):
+        return None
+    name, last = split[:2]
+    column = next(column for column in model.columns_ if column.name == name)
+    seconds = np.concat([column.parse(chunk.x[name])[0] for chunk in validation])
+    return name if (seconds >= last).any() and not (seconds < last).any() else None
 
 
 def _latest(model: Any, rows: Rows, options: Namespace) -> dict[str, Any] | None:

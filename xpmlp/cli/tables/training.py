@@ -51,7 +51,7 @@ def train(options: Namespace) -> Trained:
     table = Table(options.data, form_of(options), expected=named)
     texts = set(map(table.find, options.text or ()))
     target, x, y, styles = _read(table, texts, options)
-    groups = held_out.groups_in(x, table, options)
+    groups, group_names = held_out.groups_in(x, table, options)
     labels = _as_labels(y, options.task, as_typed=target in texts)
     classes = None if labels is None else np.unique(labels)
     model = _estimator(options, len(y), None if classes is None else classes.tolist())
@@ -70,6 +70,7 @@ def train(options: Namespace) -> Trained:
     say(*account(columns))
     outline = SimpleNamespace(columns_=columns, notes_=notes, classes_=classes)
     others = held_out.validation_chunks(outline, options)
+    held_out.note_shared_groups(outline, group_names, options)
     n_held = held.sum() + sum(len(chunk.x) for chunk in others)
     say(f"Training on {counted(len(once), 'row')}, and holding out {n_held:,}.")
 
@@ -80,7 +81,7 @@ def train(options: Namespace) -> Trained:
     def predict() -> Iterable[Predictions]:
         return predictions(model, others) if others else [predicted(model, *rows.where(held)[:2])]
 
-    report = partial(reports.report, model, rows, options, interrupted=interrupted)
+    report = partial(reports.report, model, rows, others, options, interrupted=interrupted)
     return Trained(model, model.history_, [], predict if n_held else None, interrupted, report)
 
 
@@ -174,8 +175,10 @@ def _estimator(options: Namespace, n_rows: int, classes: list[Any] | None) -> An
 
 
 def _class_weight(given: list[Any], classes: list[Any] | None) -> Any:
-    if classes is None or ("balanced" in given and len(given) > 1):
-        raise UsageError("--class-weight takes balanced or weights, for a target of classes.")
+    if classes is None:
+        raise UsageError("--class-weight is for a target of classes, not numbers. Leave it out.")
+    if "balanced" in given and len(given) > 1:
+        raise UsageError("--class-weight takes balanced or weights, not both. Drop one.")
     if given == ["balanced"]:
         return "balanced"
     return {class_named(text, classes, "--class-weight"): weight for text, weight in given}

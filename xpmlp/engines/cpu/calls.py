@@ -20,6 +20,8 @@ from xpmlp.engines.cpu.sparse import SparseProduct
 from xpmlp.engines.cpu.tape import Argument, Call, Constant, Slot, Varying
 from xpmlp.engines.cpu.target import Target
 
+FAR_BYTES = 2**18
+"""A matrix this large is seldom in the L2 cache, which it shares with the other layers."""
 ROWS, BATCH_SIZE = Varying(origin=Slot.ROWS), Varying(origin=Slot.BATCH_SIZE)
 FIRST_ROW = Varying(origin=Slot.FIRST_ROW)
 COUNTERS = {"batch_size": Slot.BATCH_SIZE, "sweep": Slot.SWEEP, "positions": Slot.POSITION}
@@ -104,7 +106,7 @@ class Caller:
         a, b = node.args[:2]
         if b.op == "data":
             return Far.LONG_ROWS_OF_B if row_bytes(b) >= 2**16 else None
-        is_large = count(b.rows, self.batch_size) * row_bytes(b) >= 2**21
+        is_large = count(b.rows, self.batch_size) * row_bytes(b) >= FAR_BYTES
         if is_large and count(node.rows, self.batch_size) >= 32:
             return Far.PANELS_OF_B
         return Far.ROWS_OF_A if a.op == "data" else None

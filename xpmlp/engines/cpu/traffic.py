@@ -42,7 +42,8 @@ def split_sums(
     if target.cores == 1:
         return stores
     stores = spread_narrow_gradients(stores, batch_size, target)
-    if batch_size > MOST_ROWS_FOR_OWNERS:
+    is_rounded = any(node.dtype == "bfloat16" for node in in_order(stores))
+    if batch_size > MOST_ROWS_FOR_OWNERS // (1 + is_rounded):  # Half the bytes would pass.
         return stores
     return keep_state_with_owners(stores, batch_size, target, borrowed)
 

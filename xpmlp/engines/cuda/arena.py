@@ -64,9 +64,9 @@ def room_for(x: Array, backend: Backend) -> tuple[Array, Copy]:
 
 
 def arrays_on_card(job: Job, backend: Backend, shared: SharedQueue | None) -> dict[str, Array]:
-    """The data as kernels read it. What must be converted is held once for a `shared` queue.
+    """A job's data in the dtypes that kernels read. Runs of a `shared` queue share one copy.
 
-    Only picked rows may be of a host matrix, which is then one run's own, and is left there.
+    A host matrix whose rows are picked is left on the host.
     """
     arrays = {}
     for name, given in job.data.items():

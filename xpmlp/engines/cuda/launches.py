@@ -45,7 +45,7 @@ class Workspace:
 
 
 def _give_up_workspaces(process: int, phase: str, info: dict[str, int]) -> None:
-    """CuPy collects all garbage before it says that a card is full, whoever asked for memory."""
+    """A `gc` callback that frees kept workspaces. CuPy collects before it says a card is full."""
     if phase == "stop" and info["generation"] == 2 and os.getpid() == process:
         SPARES.drop(Workspace)  # Not in a forked child, which cannot use the card.
 

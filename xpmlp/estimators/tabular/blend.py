@@ -14,7 +14,7 @@ MOST_CELLS = 2**20
 
 
 def loss_and_slope(network: Network, z: Array, y: Array, s: Array | None) -> tuple[float, Array]:
-    """The network's mean loss if its last z were `z`, and dz."""
+    """The mean loss and its gradient dz, for the last layer's `z`, targets `y` and weights `s`."""
     a = network.output.forward(z, xp=np)
     given = z, a, objective.targets(network, a, y, s, xp=np)
     return float(objective.mean_loss(network, *given, xp=np)), objective.dz(network, *given, xp=np)

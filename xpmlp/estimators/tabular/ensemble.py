@@ -67,7 +67,7 @@ class Ensemble:
 
 
 def _distinct(variables: Array) -> tuple[Array, Array]:
-    """One row of each kind, and each row's place among those, whatever order the rows came in.
+    """The number of each distinct row, in an order of their own, and each row's place among them.
 
     NumPy's rounding of a row's product depends on where in the batch it lies.
     """

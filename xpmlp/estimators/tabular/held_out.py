@@ -80,7 +80,7 @@ class HeldOut:
         return np.concatenate(pieces)
 
     def _by_weight(self, n: int) -> Array:
-        """`n` rows, evenly spaced along their summed weights."""
+        """The numbers of `n` held-out rows, each as often as its weight says, and not at random."""
         sums = np.cumsum(self._s)
         return np.searchsorted(sums, (np.arange(n) + 0.5) / n * sums[-1])
 

@@ -18,6 +18,8 @@ class Errors(NamedTuple):
     """The mean absolute error of the predictions near each knot."""
     quantiles: Array
     """At evenly spaced levels from 0 to 1, the quantiles of an error over its size."""
+    widest: Array
+    """In shape (1,), the chance that a new error lies between the least and the greatest seen."""
 
     @classmethod
     def of(cls, predicted: Array, truth: Array) -> Self:
@@ -27,10 +29,16 @@ class Errors(NamedTuple):
         sizes = np.array([np.abs(errors[rows]).mean() for rows in bins]).clip(min=1e-12)
         # By Weibull's rule, a new error falls under the quantile for p with a chance of p.
         scaled = errors / np.interp(predicted, knots, sizes)
-        return cls(knots, sizes, np.quantile(scaled, LEVELS, method="weibull"))
+        widest = np.array([(len(errors) - 1) / (len(errors) + 1)])
+        return cls(knots, sizes, np.quantile(scaled, LEVELS, method="weibull"), widest)
 
     def interval(self, predicted: Array, coverage: float) -> Array:
         """The low and the high end for each prediction, in shape (rows, 2)."""
+        if coverage > self.widest[0]:
+            raise ValueError(
+                f"coverage={coverage} is too high for the few rows that this model held out. "
+                f"Pass at most {np.floor(1e4 * self.widest[0]) / 1e4}, or train on more rows."
+            )
         ends = np.interp([(1 - coverage) / 2, (1 + coverage) / 2], LEVELS, self.quantiles)
         return predicted[:, None] + np.outer(np.interp(predicted, self.knots, self.sizes), ends)
 
@@ -39,5 +47,5 @@ class Errors(NamedTuple):
             all(isinstance(x, np.ndarray) and x.dtype == float and x.ndim == 1 for x in self)
             and all(np.isfinite(x).all() for x in self)
             and 0 < len(self.knots) == len(self.sizes)
-            and len(self.quantiles) == len(LEVELS)
+            and (len(self.quantiles), len(self.widest)) == (len(LEVELS), 1)
         )

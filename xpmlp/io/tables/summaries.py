@@ -161,7 +161,7 @@ def _are_sums(row: Array, sums: tuple[Array, ...]) -> bool:
 
 
 def _totals_in(last_rows: Array, cells: Arrow) -> tuple[Labels, Labels]:
-    """The cells that are labels of totals, and those of the last rows."""
+    """Two maps from a row to its label: the cells that name a total, and those in `last_rows`."""
     found, last = matches(cells, TOTAL, _may_say_total(cells)), _labels(cells, last_rows)
     if any(map(is_sum, last.values())):
         found |= matches(trimmed(cells), SUM)

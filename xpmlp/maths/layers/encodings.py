@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from xpmlp.arrays import Array, Arrays, Namespace
+from xpmlp.exactness import exact_products
 from xpmlp.maths.layers.base import Context, Layer, Shapes
 from xpmlp.maths.layers.jets import Jet, back_through_elementwise, through_elementwise
 from xpmlp.segments import segment_sum
@@ -77,7 +78,8 @@ class FourierFeatures(Layer):
         return {"frequencies": rng.normal(0.0, self.scale, (n_inputs, self.n_frequencies))}
 
     def forward(self, x: Array, p: Arrays, context: Context, *, xp: Namespace) -> tuple[Array, Any]:
-        angles = (2 * math.pi * x) @ p["frequencies"]
+        with exact_products():  # In bfloat16, a large angle would be off by radians.
+            angles = (2 * math.pi * x) @ p["frequencies"]
         s, c = xp.sin(angles), xp.cos(angles)
         return xp.concat([s, c], axis=1), (s, c)
 
