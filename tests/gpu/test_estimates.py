@@ -10,9 +10,10 @@ MULTIPLY_ADDS = FIELD.flops // 2
 IN_THE_LAST_LAYER = 3 * FIELD.batch_size * FIELD.sizes[-2] * FIELD.sizes[-1]
 
 
-def test_half_of_fields_instructions_are_the_multiply_adds_that_it_needs():
-    counts = field_step()
-    assert counts["fma.f32"] >= MULTIPLY_ADDS >= counts.total() / 2
+def test_half_of_fields_instructions_are_the_multiply_adds_that_it_needs(cupy):
+    """That is on an H100. An sm_75 has under a third of its shared memory, and smaller blocks."""
+    counts, share = field_step(), {"90": 0.5, "75": 0.3}[cupy.cuda.Device().compute_capability]
+    assert counts["fma.f32"] >= MULTIPLY_ADDS >= share * counts.total()
 
 
 @pytest.mark.usefixtures("tensor_cores")

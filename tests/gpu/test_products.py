@@ -200,7 +200,9 @@ def test_what_comes_before_a_split_product_can_be_a_result(gpu, cuts):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_network_that_goes_by_runs_of_cells_matches_the_reference(builds, dtype):  # noqa: F811
     assert_right_in_any_order(experiment_with([20, 32, 36, 3], 153, 150, dtype=dtype, dropout=0.2))
-    assert "w0.at[u]" in builds[0].source.text
+    first = len(builds)  # In float64, an sm_75 has room for runs only with fewer layers.
+    assert_right_in_any_order(experiment_with([8, 64, 3], 153, 150, dtype=dtype, dropout=0.2))
+    assert "w0.at[u]" in builds[first].source.text
 
 
 def test_data_that_begins_anywhere_is_read_with_no_misaligned_run(gpu):

@@ -40,6 +40,8 @@ def cells_at(cells: Arrow, places: Array) -> Arrow:
 
 def distinct_cells(cells: Arrow) -> tuple[Arrow, Array]:
     """The cells that differ, in order and with "" for null, and each cell's place among them."""
+    if not len(cells):  # pyarrow 20 cannot combine the chunks of an empty dictionary.
+        return cells.combine_chunks(), np.empty(0, np.int32)
     encoded = cells.fill_null("").dictionary_encode().combine_chunks()
     return encoded.dictionary, encoded.indices.to_numpy()
 
