@@ -9,12 +9,17 @@ from tests.helpers import assert_all_close, problem, row_weights
 from xpmlp import SGD
 from xpmlp.data.sources import MOST_ORDERS_AHEAD, ArraySource
 from xpmlp.engines import Launcher
+from xpmlp.engines.pacing import finish
 from xpmlp.engines.step import CompiledStep
 from xpmlp.maths.architecture import Architecture
-from xpmlp.training.loop import train
+from xpmlp.training.loop import training
 from xpmlp.training.state import RandomState, TrainState
 from xpmlp.training.steps import Train
 from xpmlp.training.trainer import Trainer
+
+
+def train(trainer, epochs, hooks=()):
+    finish(training(trainer, epochs, hooks))
 
 
 def assert_follows_a_plain_loop(launcher):

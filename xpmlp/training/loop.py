@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from xpmlp.engines.pacing import Waiting, finish
+from xpmlp.engines.pacing import Waiting
 from xpmlp.training.trainer import Trainer
 
 
@@ -24,13 +24,8 @@ def every(period: int, action: Callable[[Trainer], Waiting | None]) -> Hook:
     )
 
 
-def train(trainer: Trainer, epochs: int, hooks: Sequence[Hook] = ()) -> None:
-    """Train until the fit has had `epochs`, or a hook stops it."""
-    finish(training(trainer, epochs, hooks))
-
-
 def training(trainer: Trainer, epochs: int, hooks: Sequence[Hook]) -> Waiting:
-    """The work of `train`, which many networks can do in step. Unwatched epochs go in one call."""
+    """Train until the fit has had `epochs`, or a hook stops it. Unwatched epochs go in one call."""
     while trainer.epochs < epochs and not trainer.progress.stopped:
         ahead: float = epochs - trainer.epochs
         for hook in hooks:
